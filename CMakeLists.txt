@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(ApexHooks VERSION 0.1.0 LANGUAGES C CXX)
+
+option(APEX_HOOKS_BUILD_EXAMPLES "Build train and the short examples" ${PROJECT_IS_TOP_LEVEL})
+option(APEX_HOOKS_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(APEX_HOOKS_WITH_MPI "Reach other ranks through MPI" ON)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Dependencies)
+include(Targets)
+
+add_subdirectory(common)
+add_subdirectory(estimators)
+add_subdirectory(hooks)
+add_subdirectory(distributed)
+add_subdirectory(plugin)
+add_subdirectory(launch/command)
+
+if(APEX_HOOKS_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(APEX_HOOKS_BUILD_TESTS)
+  enable_testing()
+  include(Testing)
+  add_subdirectory(tests)
+  add_subdirectory(benchmarks)
+endif()

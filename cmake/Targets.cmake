@@ -1,0 +1,28 @@
+include(GNUInstallDirs)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition)
+
+# Private headers are included from the top of the tree, as "room/file.h".
+include_directories(${PROJECT_SOURCE_DIR})
+
+# What launch/env builds: everything but the tests and benchmarks.
+add_custom_target(apex_hooks_products)
+
+# apex_hooks_room(NAME SOURCES...) makes the current folder the static library apex_hooks_NAME, and installs its
+# public headers, which are those under include/.
+function(apex_hooks_room name)
+  add_library(apex_hooks_${name} STATIC ${ARGN})
+  target_include_directories(apex_hooks_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(apex_hooks_${name} PUBLIC cxx_std_20)
+  add_dependencies(apex_hooks_products apex_hooks_${name})
+  install(DIRECTORY include/ TYPE INCLUDE)
+endfunction()

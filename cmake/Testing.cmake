@@ -1,0 +1,61 @@
+find_package(GTest REQUIRED)
+find_package(benchmark REQUIRED)
+find_package(rapidcheck REQUIRED)
+find_program(APEX_HOOKS_PYTHON python3 REQUIRED)
+
+set(APEX_HOOKS_TEST_DATA "" CACHE PATH "Extra reference data; the tests that need it are skipped without it")
+
+# Tests and benchmarks stay off the PATH that launch/env sets.
+set(APEX_HOOKS_TEST_BIN ${PROJECT_BINARY_DIR}/testbin)
+
+# apex_hooks_test_program(NAME SOURCES ... LIBRARIES ... [TORCH]) builds a program for tests to run.
+# TORCH shares one precompiled <torch/torch.h>. Test code is not optimised: it compiles in half the time.
+function(apex_hooks_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${APEX_HOOKS_TEST_BIN})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} fmt::fmt)
+  if(arg_TORCH)
+    target_link_libraries(${name} PRIVATE LibTorch::LibTorch)
+    target_precompile_headers(${name} REUSE_FROM apex_hooks_torch_pch)
+  endif()
+endfunction()
+
+function(apex_hooks_register_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "COMMAND")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND} WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  set(environment
+      RC_PARAMS=seed=1 PYTHONDONTWRITEBYTECODE=1 APEX_HOOKS_TEST_DATA=${APEX_HOOKS_TEST_DATA}
+      APEX_HOOKS_TEST_SOURCE=${PROJECT_SOURCE_DIR} APEX_HOOKS_TEST_BUILD=${PROJECT_BINARY_DIR})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABEL}" ENVIRONMENT "${environment}"
+    ENVIRONMENT_MODIFICATION
+      "PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin;PATH=path_list_prepend:${APEX_HOOKS_TEST_BIN}")
+endfunction()
+
+# apex_hooks_gtest(NAME SOURCES ... LIBRARIES ... [TORCH] [LABEL gpu]) builds and registers a GoogleTest program.
+function(apex_hooks_gtest name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "")
+  apex_hooks_test_program(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
+  apex_hooks_register_test(${name} LABEL "${arg_LABEL}" COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+# apex_hooks_pytest(test_NAME.py [LABEL gpu]) registers a file of tests that drive whole programs.
+function(apex_hooks_pytest file)
+  get_filename_component(name ${file} NAME_WE)
+  apex_hooks_register_test(${name} ${ARGN}
+    COMMAND ${APEX_HOOKS_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+endfunction()
+
+# apex_hooks_benchmark(NAME SOURCES ... LIBRARIES ...) builds an optimised program that ctest does not run.
+function(apex_hooks_benchmark name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/benchmarks)
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} fmt::fmt)
+endfunction()
+
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/torch_pch.cpp CONTENT "int main() {}\n")
+apex_hooks_test_program(apex_hooks_torch_pch SOURCES ${PROJECT_BINARY_DIR}/torch_pch.cpp LIBRARIES LibTorch::LibTorch)
+target_precompile_headers(apex_hooks_torch_pch PRIVATE <torch/torch.h>)

@@ -1,0 +1,28 @@
+// The distinct parameters of a live model.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <apex_hooks/finding.h>
+#include <apex_hooks/model.h>
+
+#include "common/holding.h"
+
+namespace apex_hooks {
+
+struct Parameter {
+  std::string name;
+  std::vector<std::string> aliases;
+  at::Tensor tensor;
+};
+
+/// In the order of registration, each tensor once.
+std::vector<Parameter> distinct_parameters(const Model& model);
+
+/// Describes and fingerprints them, in the same order, with bounded extra memory on any device.
+std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters);
+
+}  // namespace apex_hooks

@@ -1,0 +1,71 @@
+// The tap as an attached job reads it: step by step, with the work traced to the model's weights.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <apex_hooks/counts.h>
+
+namespace at {
+class Tensor;
+}
+
+namespace apex_hooks {
+
+using Tally = PerArithmetic<Flops>;
+
+struct NamedWeight {
+  std::string name;
+  const at::Tensor* tensor;
+};
+
+struct WeightWork {
+  std::string name;  // empty for work that belongs to no weight
+  Flops flops;
+  std::int64_t attention = 0;  // the part of flops.forward done by attention that followed this weight
+  std::int64_t rows = 0;       // rows of input that its forward matmuls took: for an expert, its tokens
+};
+
+/// Counts from construction to destruction. Several may live at once. Calls come from one thread at a time, except
+/// for last_module() and activity(), which any thread may make.
+class Meter {
+ public:
+  Meter();
+  ~Meter();
+
+  /// Replaces the weights that work is traced to, holding none of them alive. Work so far stays under its names.
+  /// `replicated` says if the ranks along the `tensor` axis all hold the same weight of that name. Such work is
+  /// `duplicate` where `second_copy` is set: on all of those ranks but the first.
+  void bind(const std::vector<NamedWeight>& weights, std::function<bool(const std::string&)> replicated,
+            bool second_copy);
+
+  /// The work since the last call, or since construction. Does not allocate, and its cost does not grow with the model.
+  Tally take();
+
+  /// While paused, take() still counts, and by_weight() does not.
+  void set_paused(bool paused);
+
+  /// Everything so far now belongs to finished steps. Its cost does not grow with the model.
+  void close_step();
+
+  /// The unpaused work of the finished steps. It adds up to what take() gave for them.
+  std::vector<WeightWork> by_weight() const;
+
+  /// Calls of heavy operators without a formula.
+  std::map<std::string, std::int64_t> uncounted() const;
+
+  /// Attention calls that had a mask tensor and no AttentionMask, and so were counted in full.
+  std::int64_t unread_masks() const;
+
+  /// The module whose weight was used last, forward or backward; empty if none.
+  std::string last_module() const;
+
+  /// A number that changes whenever an operator is counted.
+  std::uint64_t activity() const;
+};
+
+}  // namespace apex_hooks

@@ -1,0 +1,20 @@
+// For jobs that parse their flags with Boost.Program_options.
+//
+//   description.add(apex_hooks::options_description());
+//   po::store(po::parse_command_line(argc, argv, description), values);
+//   auto options = apex_hooks::options_from(values);
+#pragma once
+
+#include <boost/program_options/options_description.hpp>
+#include <boost/program_options/variables_map.hpp>
+
+#include <apex_hooks/options.h>
+
+namespace apex_hooks {
+
+boost::program_options::options_description options_description();
+
+/// What `values` lacks comes from the environment. Throws CheckError for a wrong value.
+Options options_from(const boost::program_options::variables_map& values);
+
+}  // namespace apex_hooks

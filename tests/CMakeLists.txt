@@ -1,0 +1,8 @@
+add_subdirectory(common)
+add_subdirectory(estimators)
+add_subdirectory(hooks)
+add_subdirectory(distributed)
+add_subdirectory(records)
+add_subdirectory(plugin)
+add_subdirectory(command)
+add_subdirectory(jobs)
