@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -32,7 +33,18 @@ class Publisher {
   /// Waits until every sink has taken what was published, or has made no progress for `patience`.
   void flush(std::chrono::duration<double> patience);
 
-  const std::string& log_path() const;
+  /// Empty without a log.
+  const std::string& log_path() const { return log_path_; }
+
+ private:
+  class Dispatcher;
+
+  /// In the child of a fork, which has none of the threads, every call does nothing.
+  bool forked() const;
+
+  std::string log_path_;
+  unsigned forks_;
+  std::unique_ptr<Dispatcher> dispatcher_;
 };
 
 }  // namespace apex_hooks

@@ -1,0 +1,107 @@
+#include "plugin/records/json_line.h"
+
+#include <cmath>
+
+#include <fmt/compile.h>
+
+#include "plugin/records/fields.h"
+#include "plugin/records/text.h"
+
+namespace apex_hooks {
+namespace {
+
+// Writes straight into the buffer: building a JSON tree first costs several times a step's whole budget for the log.
+// Every value is followed by a comma, and a closing bracket takes the place of the last.
+class JsonWriter {
+ public:
+  explicit JsonWriter(fmt::memory_buffer& out) : out_(out) {}
+
+  void operator()(std::string_view name, const auto& member) {
+    out_.push_back('"');
+    raw(name);
+    raw("\":");
+    element(member);
+  }
+  void unless(const auto& usual, std::string_view name, const auto& member) {
+    if (member != usual) (*this)(name, member);
+  }
+  void derived(std::string_view name, const auto& member) { (*this)(name, member); }
+
+  void enclose(char open, const auto& write_elements, char close) {
+    out_.push_back(open);
+    write_elements();
+    if (out_[out_.size() - 1] == ',') out_.resize(out_.size() - 1);
+    out_.push_back(close);
+  }
+
+ private:
+  void raw(std::string_view text) { out_.append(text.data(), text.data() + text.size()); }
+  void number(auto finite) { fmt::format_to(fmt::appender(out_), FMT_COMPILE("{}"), finite); }
+
+  void element(const auto& member) {
+    value(member);
+    out_.push_back(',');
+  }
+
+  void value(std::string_view text) { raw(json_string(text)); }
+  void value(const std::string& text) { value(std::string_view(text)); }
+  void value(Status status) { value(to_string(status)); }
+  void value(int integer) { number(integer); }
+  void value(std::int64_t integer) { number(integer); }
+  void value(double real) { std::isfinite(real) ? number(real) : raw("null"); }
+
+  void value(WideCount count) {
+    const WideCount whole = std::rint(count);
+    whole >= 0 && whole < 0x1p64L ? number(static_cast<std::uint64_t>(whole)) : value(static_cast<double>(count));
+  }
+
+  template <class T>
+  void value(const std::optional<T>& maybe) {
+    maybe ? value(*maybe) : raw("null");
+  }
+
+  template <class T>
+  void value(const T& compound) {
+    if constexpr (requires { fields(*this, compound); }) {
+      enclose('{', [&] { fields(*this, compound); }, '}');
+    } else if constexpr (NamedValues<T>) {
+      enclose('{', [&] { entries(compound); }, '}');
+    } else {
+      enclose('[', [&] { elements(compound); }, ']');
+    }
+  }
+
+  void entries(const auto& named_values) {
+    for (const auto& [name, member] : named_values) {
+      value(name);
+      out_.push_back(':');
+      element(member);
+    }
+  }
+
+  void elements(const auto& list) {
+    for (const auto& member : list) element(member);
+  }
+
+  fmt::memory_buffer& out_;
+};
+
+}  // namespace
+
+void append_json_line(fmt::memory_buffer& out, const Record& record, std::string_view run_id) {
+  JsonWriter field(out);
+  const auto write_fields = [&] {
+    field(kTypeField, kRecordTypes[record.index()]);
+    std::visit([&](const auto& typed) { fields(field, typed); }, record);
+    field.unless("", kRunIdField, run_id);
+  };
+  field.enclose('{', write_fields, '}');
+}
+
+std::string to_json_line(const Record& record) {
+  fmt::memory_buffer line;
+  append_json_line(line, record, "");
+  return fmt::to_string(line);
+}
+
+}  // namespace apex_hooks

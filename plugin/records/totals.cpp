@@ -1,0 +1,133 @@
+#include "plugin/records/totals.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/split.hpp>
+
+namespace apex_hooks {
+namespace {
+
+void add(std::int64_t& total, std::int64_t more) { total = saturating_sum(total, more); }
+void add(double& total, double more) { total += more; }
+
+void add(MpiTraffic& total, const MpiTraffic& more) {
+  add(total.calls, more.calls);
+  add(total.bytes, more.bytes);
+  add(total.seconds, more.seconds);
+}
+
+template <class T>
+void add(std::optional<T>& total, const std::optional<T>& more) {
+  if (more) add(total ? *total : total.emplace(), *more);
+}
+
+// The later record's part in a mean.
+double weight(double earlier, double later) { return earlier + later > 0 ? later / (earlier + later) : 0.5; }
+double weight(std::int64_t earlier, std::int64_t later) {
+  return weight(static_cast<double>(earlier), static_cast<double>(later));
+}
+
+double mean(double earlier, double later, double weight) { return earlier * (1 - weight) + later * weight; }
+
+// A rate that is unknown for a part of the time is unknown for the whole.
+void extend_rate(std::optional<double>& rate, std::optional<double> later, double weight) {
+  if (weight == 1) {
+    rate = later;
+  } else if (weight > 0) {
+    rate = rate && later ? std::optional(mean(*rate, *later, weight)) : std::nullopt;
+  }
+}
+
+double loss_weight(const StepRecord& earlier, const StepRecord& later) {
+  if (earlier.tokens && later.tokens) return weight(*earlier.tokens, *later.tokens);
+  if (earlier.samples && later.samples) return weight(*earlier.samples, *later.samples);
+  return weight(earlier.steps, later.steps);
+}
+
+void extend_throughput(Throughput& total, const Throughput& later) {
+  for (const auto rate :
+       {&Throughput::flops_per_second, &Throughput::mfu, &Throughput::hfu, &Throughput::mfu_full_attention}) {
+    extend_rate(total.*rate, later.*rate, weight(total.seconds, later.seconds));
+  }
+  add(total.seconds, later.seconds);
+  add(total.tokens, later.tokens);
+  add(total.samples, later.samples);
+  if (total.tokens && total.seconds > 0) total.tokens_per_second = static_cast<double>(*total.tokens) / total.seconds;
+  total.flops += later.flops;
+  add(total.time.compute, later.time.compute);
+  add(total.time.waiting, later.time.waiting);
+  for (const auto& [name, seconds] : later.time.phases) add(total.time.phases[name], seconds);
+  add(total.mpi, later.mpi);
+}
+
+std::string without_numbers(const std::string& name) {
+  std::vector<std::string> parts;
+  boost::split(parts, name, [](char c) { return c == '.'; });
+  for (std::string& part : parts) {
+    if (!part.empty() && part.find_first_not_of("0123456789") == std::string::npos) part = std::string(1, '*');
+  }
+  return boost::join(parts, ".");
+}
+
+}  // namespace
+
+std::int64_t saturating_sum(std::int64_t a, std::int64_t b) {
+  using Limits = std::numeric_limits<std::int64_t>;
+  std::int64_t sum = 0;
+  if (!__builtin_add_overflow(a, b, &sum)) return sum;
+  return b > 0 ? Limits::max() : Limits::min();
+}
+
+void extend(StepRecord& steps, const StepRecord& later) {
+  if (later.loss) steps.loss = mean(steps.loss.value_or(*later.loss), *later.loss, loss_weight(steps, later));
+  for (const auto& [name, value] : later.metrics) {
+    double& so_far = steps.metrics.try_emplace(name, value).first->second;
+    so_far = mean(so_far, value, weight(steps.steps, later.steps));
+  }
+  if (weight(steps.seconds, later.seconds) > weight(steps.steps, later.steps)) {  // the later steps were slower
+    steps.slowest_rank = later.slowest_rank;
+    steps.busiest_rank = later.busiest_rank;
+  }
+  if (later.ranks) steps.ranks = std::min(*later.ranks, steps.ranks.value_or(*later.ranks));
+  extend_throughput(steps, later);
+  add(steps.steps, later.steps);
+  steps.step = later.step;
+  steps.ended = later.ended;
+}
+
+std::vector<Share> shares_of(const TimeSplit& time) {
+  std::vector<Share> shares = {{"compute", time.compute}};
+  if (time.waiting) shares.push_back({"waiting", *time.waiting});
+  for (const auto& [name, seconds] : time.phases) shares.push_back({name, seconds});
+  double total = 0;
+  for (const Share& share : shares) total += share.fraction;
+  if (!std::isfinite(total) || total <= 0) return {};
+  for (Share& share : shares) share.fraction /= total;
+  return shares;
+}
+
+std::vector<ModuleRecord> fold_siblings(const std::vector<ModuleRecord>& modules) {
+  std::map<std::string, std::size_t> places;
+  std::vector<ModuleRecord> folded;
+  for (const ModuleRecord& module : modules) {
+    const auto [place, first] = places.try_emplace(without_numbers(module.name), folded.size());
+    if (first) {
+      folded.push_back(module);
+      continue;
+    }
+    ModuleRecord& siblings = folded[place->second];
+    siblings.name = place->first;
+    add(siblings.parameters, module.parameters);
+    siblings.forward += module.forward;
+    siblings.backward += module.backward;
+  }
+  std::ranges::stable_sort(folded, std::greater(), [](const ModuleRecord& module) {
+    return std::pair(std::fmax(module.forward + module.backward, 0), module.parameters);  // fmax: NaN has no order
+  });
+  return folded;
+}
+
+}  // namespace apex_hooks
