@@ -45,12 +45,18 @@ struct DecoderOutputs {
 /// Collects every mismatch, so that they are reported together.
 class ShapeCheck {
  public:
+  class State;
+  explicit ShapeCheck(State& state) : state_(&state) {}
+
   void expect(const std::string& name, const at::Tensor& tensor, std::string_view pattern, TensorKind kind = {});
   void expect(const std::string& name, const std::vector<at::Tensor>& tensors, std::string_view pattern,
               TensorKind kind = {});
 
   /// Checks them against `--apex-model-config`, with no patterns to write.
   void expect(const DecoderOutputs& outputs);
+
+ private:
+  State* state_;
 };
 
 using Probe = std::function<void(ShapeCheck&)>;
