@@ -1,6 +1,10 @@
 add_executable(apex_hooks_command
   main.cpp
   command.cpp
+  estimate.cpp
+  estimate_output.cpp
+  numbers.cpp
+  params.cpp
 )
 set_target_properties(apex_hooks_command PROPERTIES OUTPUT_NAME apex-hooks)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS APEX_HOOKS_VERSION="${PROJECT_VERSION}")

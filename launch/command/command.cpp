@@ -14,11 +14,11 @@ std::optional<po::variables_map> parse(Arguments arguments, const Usage& usage, 
     operands.add(usage.operand, -1);
   }
 
-  // An abbreviation that works today would break when a flag is added.
-  constexpr int kStyle = po::command_line_style::default_style & ~po::command_line_style::allow_guessing;
+  const int style =
+      po::command_line_style::default_style & ~(usage.abbreviations ? 0 : po::command_line_style::allow_guessing);
   po::command_line_parser parser(std::vector(arguments.begin(), arguments.end()));
   po::variables_map given;
-  po::store(parser.options(accepted).positional(operands).style(kStyle).run(), given);
+  po::store(parser.options(accepted).positional(operands).style(style).run(), given);
   if (given.contains("help")) {
     std::cout << "Usage: apex-hooks " << usage.synopsis << "\n\nOptions:\n"
               << options << "\nExamples:\n"

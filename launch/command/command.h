@@ -25,11 +25,14 @@ struct Usage {
   std::string_view synopsis;      ///< shown above the options
   std::string_view examples;      ///< shown below them
   const char* operand = nullptr;  ///< the option, not listed, that takes words with no flag as a vector<string>
+  bool abbreviations = false;     ///< off unless users expect them: one that works today breaks when a flag is added
 };
 
 /// Stores the arguments into the variables that `options` names. Empty after --help, which it has answered.
 std::optional<po::variables_map> parse(Arguments arguments, const Usage& usage, po::options_description options);
 
 // The subcommands. Each returns the exit status.
+int estimate(Arguments arguments);
+int params(Arguments arguments);
 
 }  // namespace apex_hooks::command

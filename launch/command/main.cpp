@@ -20,6 +20,9 @@ struct Subcommand {
 
 const std::vector<Subcommand> kSubcommands = {
     // One row for each, in the order that --help shows them.
+    {"estimate", estimate, "exact parameters and FLOPs, and memory, from a model's config",
+     "config.json --seq-len 8192"},
+    {"params", params, "parameters of a GPT-style model, by rule of thumb", "-l 12 -hs 768 --moe -e 512"},
 };
 
 void print_help() {

@@ -63,6 +63,13 @@ struct LayerDescription {
   std::vector<NormDescription> norms = {};
 };
 
+/// A linear on the last hidden states that does not give logits over the vocabulary: a pooler, a classifier.
+struct TaskHeadDescription {
+  std::int64_t outputs = 0;
+  bool bias = true;
+  bool pooled = false;  ///< runs on one token of each sequence
+};
+
 /// For B sequences of S tokens the logits, and those of each extra head, are [B, S, vocab], and the hidden states are
 /// [B, S, hidden].
 struct ModelDescription {
@@ -73,10 +80,11 @@ struct ModelDescription {
   std::int64_t extra_embeddings = 0;  ///< rows of learned positions and token types, each `hidden` wide
   std::vector<LayerDescription> layers = {};
   std::vector<NormDescription> norms = {};  ///< outside the layers
+  bool has_logits = true;                   ///< false for a bare encoder or a classifier
   bool tied_head = false;
-  bool head_bias = false;
-  bool head_transform = false;   ///< a square linear with a bias comes before the head
+  std::int64_t head_biases = 0;  ///< vectors as long as the vocabulary
   std::int64_t extra_heads = 0;  ///< untied multi-token heads
+  std::vector<TaskHeadDescription> task_heads = {};
 };
 
 /// Reads an APEX-1 YAML file, a Hugging Face config.json, or a model's folder that holds one.
