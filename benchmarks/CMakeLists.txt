@@ -1,0 +1,5 @@
+find_package(OpenSSL QUIET COMPONENTS Crypto)
+if(TARGET OpenSSL::Crypto)
+  apex_hooks_benchmark(fingerprint SOURCES fingerprint.cpp
+    LIBRARIES apex_hooks_hooks OpenSSL::Crypto benchmark::benchmark_main)
+endif()

@@ -1,6 +1,6 @@
 #include "hooks/model/tensors.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace apex_hooks {
 namespace {
@@ -37,7 +37,8 @@ Extent extent_of(const at::Tensor& tensor) {
 bool has_values(const at::Tensor& tensor) {
   if (tensor.is_meta()) return false;
   const c10::StorageImpl* storage = storage_of(tensor);
-  return !storage || tensor.is_quantized() || std::cmp_less_equal(extent_of(tensor).end, storage->nbytes());
+  if (!storage || tensor.is_quantized() || tensor.numel() == 0) return true;
+  return storage->data() != nullptr && std::cmp_less_equal(extent_of(tensor).end, storage->nbytes());
 }
 
 Elements::Elements(const at::Tensor& tensor)

@@ -1,7 +1,6 @@
 // Where a tensor's values lie, and how to read them without copying the whole.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <functional>
 #include <string>

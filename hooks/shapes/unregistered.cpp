@@ -32,6 +32,7 @@ bool is_in_weights_place(const OperatorCall& call, std::size_t index) {
   if (is_one_of(call.name, {"aten::matmul", "aten::mm", "aten::addmm", "aten::addmm_", "aten::mv", "aten::einsum"})) {
     return index + 1 == call.operands.size() && operand.tensor.dim() <= 2;
   }
+  if (call.name == "aten::add_" && index == 1 && operand.tensor.dim() == 1) return true;  // a bias, with no batch
   return call.operands.size() == 2 &&
          is_one_of(call.name, {"aten::add", "aten::add_", "aten::sub", "aten::sub_", "aten::mul", "aten::mul_",
                                "aten::div", "aten::div_"}) &&
