@@ -19,7 +19,7 @@ dependencies:
   - yaml-cpp
   - fmt
   - xxhash
-  - inja
+  - simdjson
   # Tests and benchmarks
   - gtest
   - gmock
@@ -28,6 +28,7 @@ dependencies:
   - openssl
   - python=3.13
   - pytest
+  - prometheus
   - pybind11
   - scikit-build-core
   - pip

@@ -3,3 +3,4 @@ if(TARGET OpenSSL::Crypto)
   apex_hooks_benchmark(fingerprint SOURCES fingerprint.cpp
     LIBRARIES apex_hooks_hooks OpenSSL::Crypto benchmark::benchmark_main)
 endif()
+add_subdirectory(records)

@@ -34,5 +34,6 @@ std::optional<po::variables_map> parse(Arguments arguments, const Usage& usage, 
 // The subcommands. Each returns the exit status.
 int estimate(Arguments arguments);
 int params(Arguments arguments);
+int report(Arguments arguments);
 
 }  // namespace apex_hooks::command

@@ -4,3 +4,4 @@ apex_hooks_room(records
 target_link_libraries(apex_hooks_records
   PUBLIC apex_hooks_common
   PRIVATE Threads::Threads $<BUILD_INTERFACE:Boost::headers> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+add_subdirectory(report)

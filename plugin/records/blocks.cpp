@@ -35,23 +35,16 @@ Items filled(const Items& pieces) {
   return lines;
 }
 
+Items wrapped(std::string_view prose) {
+  Items words;
+  boost::split(words, prose, [](char c) { return c == ' ' || c == '\n'; }, boost::token_compress_on);
+  for (std::string& word : words) word = printable(word);
+  return filled(words);
+}
+
 std::string unit_of(const PeakRecord& peak) { return peak.unit == "gpu" ? "GPU" : printable(peak.unit); }
 std::string share(WideCount part, WideCount whole) { return percent(static_cast<double>(part / whole)); }
 std::string flop_count(WideCount flops) { return scaled(static_cast<double>(flops), "FLOP"); }
-
-// Folded, largest first, and with the small ones added up so that the table stays short.
-std::vector<ModuleRecord> largest(const std::vector<ModuleRecord>& modules) {
-  std::vector<ModuleRecord> rows = fold_siblings(modules);
-  if (rows.size() <= kTableRows) return rows;
-  ModuleRecord rest{.name = fmt::format("({} more)", rows.size() - kTableRows + 1)};
-  for (; rows.size() >= kTableRows; rows.pop_back()) {
-    rest.parameters = saturating_sum(rest.parameters, rows.back().parameters);
-    rest.forward += rows.back().forward;
-    rest.backward += rows.back().backward;
-  }
-  rows.push_back(rest);
-  return rows;
-}
 
 Items peak_items(const PeakRecord& peak) {
   Items items;
@@ -84,7 +77,7 @@ Items step_items(const SummaryRecord& summary) {
 Items throughput_items(const Throughput& total) {
   Items items;
   if (total.tokens_per_second) items.push_back(rate(total.tokens_per_second) + " tokens/s");
-  if (total.samples) items.push_back(rate(static_cast<double>(*total.samples) / total.seconds) + " samples/s");
+  if (total.samples) items.push_back(rate(samples_per_second(total)) + " samples/s");
   if (total.flops_per_second) items.push_back(scaled(total.flops_per_second, "FLOP/s"));
   return items;
 }
@@ -155,13 +148,6 @@ std::vector<std::string> listed(std::vector<std::string> items) {
   return filled(items);
 }
 
-std::vector<std::string> wrapped(std::string_view prose) {
-  Items words;
-  boost::split(words, prose, [](char c) { return c == ' ' || c == '\n'; }, boost::token_compress_on);
-  for (std::string& word : words) word = printable(word);
-  return filled(words);
-}
-
 std::string to_text(const Facts& facts) {
   std::string text;
   for (const Fact& fact : facts) {
@@ -199,7 +185,7 @@ Facts facts_of(const ParametersRecord& parameters) {
   modules.reserve(parameters.modules.size());
   for (const auto& [name, elements] : parameters.modules) modules.push_back({.name = name, .parameters = elements});
   std::vector<Row> rows;
-  for (const ModuleRecord& module : largest(modules)) {
+  for (const ModuleRecord& module : largest_modules(modules, kTableRows)) {
     rows.push_back(
         {"  " + module_label(module), with_commas(module.parameters), share(module.parameters, counts.total)});
   }
@@ -224,13 +210,19 @@ Facts caveats_of(const SummaryRecord& summary) {
   return facts;
 }
 
+Fact passed_checks(std::vector<std::string> names) {
+  for (std::string& name : names) name = printable(name);
+  if (!names.empty()) names.front().insert(0, "passed: ");
+  return {"checks", listed(std::move(names))};
+}
+
 std::string module_label(const ModuleRecord& module) {
   return module.name.empty() ? "(no module)" : printable(module.name);
 }
 
 Fact top_modules(const SummaryRecord& summary) {
   std::vector<Row> rows;
-  for (const ModuleRecord& module : largest(summary.modules)) {
+  for (const ModuleRecord& module : largest_modules(summary.modules, kTableRows)) {
     const WideCount flops = module.forward + module.backward;
     if (flops > 0) rows.push_back({module_label(module), flop_count(flops), share(flops, summary.flops.model())});
   }

@@ -23,9 +23,6 @@ std::vector<std::string> aligned(const std::vector<Row>& rows);
 /// Separated by commas, on as many lines as a terminal needs.
 std::vector<std::string> listed(std::vector<std::string> items);
 
-/// Printable, on as many lines as a terminal needs.
-std::vector<std::string> wrapped(std::string_view prose);
-
 /// Indented, with the labels in a column. Facts without lines are left out.
 std::string to_text(const Facts& facts);
 
@@ -35,6 +32,8 @@ Facts facts_of(const SummaryRecord& summary);
 
 /// What a reader must know to trust the figures.
 Facts caveats_of(const SummaryRecord& summary);
+
+Fact passed_checks(std::vector<std::string> names);
 
 /// The name that people see for a module.
 std::string module_label(const ModuleRecord& module);

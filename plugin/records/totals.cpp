@@ -6,6 +6,7 @@
 
 #include <boost/algorithm/string/join.hpp>
 #include <boost/algorithm/string/split.hpp>
+#include <fmt/format.h>
 
 namespace apex_hooks {
 namespace {
@@ -17,6 +18,12 @@ void add(MpiTraffic& total, const MpiTraffic& more) {
   add(total.calls, more.calls);
   add(total.bytes, more.bytes);
   add(total.seconds, more.seconds);
+}
+
+void add(ModuleRecord& total, const ModuleRecord& more) {
+  add(total.parameters, more.parameters);
+  total.forward += more.forward;
+  total.backward += more.backward;
 }
 
 template <class T>
@@ -72,6 +79,18 @@ std::string without_numbers(const std::string& name) {
   return boost::join(parts, ".");
 }
 
+std::vector<ModuleRecord> fold_siblings(const std::vector<ModuleRecord>& modules) {
+  std::map<std::string, std::size_t> places;
+  std::vector<ModuleRecord> folded;
+  for (const ModuleRecord& module : modules) {
+    const auto [place, first] = places.try_emplace(without_numbers(module.name), folded.size());
+    if (first) folded.emplace_back();
+    folded[place->second].name = first ? module.name : place->first;
+    add(folded[place->second], module);
+  }
+  return folded;
+}
+
 }  // namespace
 
 std::int64_t saturating_sum(std::int64_t a, std::int64_t b) {
@@ -98,6 +117,11 @@ void extend(StepRecord& steps, const StepRecord& later) {
   steps.ended = later.ended;
 }
 
+std::optional<double> samples_per_second(const Throughput& steps) {
+  if (!steps.samples || steps.seconds == 0) return {};
+  return static_cast<double>(*steps.samples) / steps.seconds;
+}
+
 std::vector<Share> shares_of(const TimeSplit& time) {
   std::vector<Share> shares = {{"compute", time.compute}};
   if (time.waiting) shares.push_back({"waiting", *time.waiting});
@@ -109,24 +133,15 @@ std::vector<Share> shares_of(const TimeSplit& time) {
   return shares;
 }
 
-std::vector<ModuleRecord> fold_siblings(const std::vector<ModuleRecord>& modules) {
-  std::map<std::string, std::size_t> places;
-  std::vector<ModuleRecord> folded;
-  for (const ModuleRecord& module : modules) {
-    const auto [place, first] = places.try_emplace(without_numbers(module.name), folded.size());
-    if (first) {
-      folded.push_back(module);
-      continue;
-    }
-    ModuleRecord& siblings = folded[place->second];
-    siblings.name = place->first;
-    add(siblings.parameters, module.parameters);
-    siblings.forward += module.forward;
-    siblings.backward += module.backward;
-  }
+std::vector<ModuleRecord> largest_modules(const std::vector<ModuleRecord>& modules, std::size_t rows) {
+  std::vector<ModuleRecord> folded = fold_siblings(modules);
   std::ranges::stable_sort(folded, std::greater(), [](const ModuleRecord& module) {
     return std::pair(std::fmax(module.forward + module.backward, 0), module.parameters);  // fmax: NaN has no order
   });
+  if (folded.size() <= rows) return folded;
+  ModuleRecord rest{.name = fmt::format("({} more)", folded.size() - rows + 1)};
+  for (; folded.size() >= rows; folded.pop_back()) add(rest, folded.back());
+  folded.push_back(rest);
   return folded;
 }
 

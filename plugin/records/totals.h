@@ -15,6 +15,8 @@ std::int64_t saturating_sum(std::int64_t a, std::int64_t b);
 /// Makes `steps` also cover those of `later`. No total is lost.
 void extend(StepRecord& steps, const StepRecord& later);
 
+std::optional<double> samples_per_second(const Throughput& steps);
+
 struct Share {
   std::string name;
   double fraction = 0;
@@ -23,7 +25,8 @@ struct Share {
 /// Compute, waiting where it is seen, then each phase. Empty if no time was booked.
 std::vector<Share> shares_of(const TimeSplit& time);
 
-/// Numbered siblings added up, as "blocks.*.ffn", with the most FLOPs first, and then the most parameters.
-std::vector<ModuleRecord> fold_siblings(const std::vector<ModuleRecord>& modules);
+/// At most `rows` rows that add up to `modules`: the most FLOPs first, and then the most parameters.
+/// Numbered siblings are added up, as "blocks.*.ffn", and so are the modules that do not fit.
+std::vector<ModuleRecord> largest_modules(const std::vector<ModuleRecord>& modules, std::size_t rows);
 
 }  // namespace apex_hooks

@@ -49,15 +49,23 @@ TEST(Extend, LosesNoTotal) {
   }));
 }
 
-TEST(FoldSiblings, AddsUpNumberedModulesAndLeavesALoneOneItsName) {
-  const auto folded = fold_siblings(
-      {{"head.0", 1, 5, 0}, {"blocks.0.experts.1", 2, 2, 1}, {"blocks.11.experts.0", 3, 2, 1}, {"fc1", 9, 0, 0}});
+TEST(LargestModules, AddsUpNumberedModulesAndLeavesALoneOneItsName) {
+  const auto folded = largest_modules(
+      {{"head.0", 1, 5, 0}, {"blocks.0.experts.1", 2, 2, 1}, {"blocks.11.experts.0", 3, 2, 1}, {"fc1", 9, 0, 0}}, 3);
   ASSERT_EQ(folded.size(), 3);
   EXPECT_EQ(folded[0].name, "blocks.*.experts.*");
   EXPECT_EQ(folded[0].parameters, 5);
   EXPECT_EQ(folded[0].forward, 4);
   EXPECT_EQ(folded[1].name, "head.0");
   EXPECT_EQ(folded[2].name, "fc1");
+}
+
+TEST(LargestModules, AddsUpThoseThatDoNotFit) {
+  const auto rows = largest_modules({{"a", 1, 1, 2}, {"b", 2, 50, 0}, {"c", 4, 10, 20}}, 2);
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[1].name, "(2 more)");
+  EXPECT_EQ(rows[1].parameters, 5);
+  EXPECT_EQ(rows[1].forward + rows[1].backward, 33);
 }
 
 TEST(Units, RoundIntoTheNextUnit) {

@@ -12,6 +12,7 @@
 #include "plugin/records/sinks/append_file.h"
 #include "plugin/records/sinks/sink.h"
 #include "plugin/records/text.h"
+#include "plugin/records/totals.h"
 #include "plugin/records/units.h"
 
 namespace apex_hooks {
@@ -30,7 +31,7 @@ std::string step_line(const StepRecord& step) {
   if (step.tokens) {
     line += fmt::format("  {:>9} tokens/s", rate(step.tokens_per_second));
   } else if (step.samples) {
-    line += fmt::format("  {:>9} samples/s", rate(static_cast<double>(*step.samples) / step.seconds));
+    line += fmt::format("  {:>9} samples/s", rate(samples_per_second(step)));
   }
   line += fmt::format("  {:>12}  MFU {:>5}{}", scaled(step.flops_per_second, "FLOP/s"), percent(step.mfu),
                       step.mfu > 1 ? "!" : "");
@@ -65,7 +66,7 @@ class ConsoleSink : public Sink {
   }
 
   void show(const CheckRecord& check) {
-    if (check.status == Status::pass) return passed_.push_back(printable(check.name));
+    if (check.status == Status::pass) return passed_.push_back(check.name);
     const std::string name = printable(check.name);
     warn(check.status == Status::fail ? fmt::format("check {} failed", name) : "warning from check " + name,
          check.message);
@@ -98,9 +99,7 @@ class ConsoleSink : public Sink {
   }
 
   void show_passed_checks() {
-    if (passed_.empty()) return;
-    passed_.front().insert(0, "passed: ");
-    print(to_text({{"checks", listed(std::exchange(passed_, {}))}}));
+    if (!passed_.empty()) print(to_text({passed_checks(std::exchange(passed_, {}))}));
   }
 
   void print(std::string_view text) {

@@ -10,6 +10,7 @@
 #include "plugin/records/sinks/append_file.h"
 #include "plugin/records/sinks/sink.h"
 #include "plugin/records/text.h"
+#include "plugin/records/totals.h"
 
 namespace apex_hooks {
 namespace {
@@ -83,7 +84,7 @@ class TensorBoardSink : public Sink {
     scalar("utilisation/mfu", step.mfu);
     scalar("utilisation/hfu", step.hfu);
     scalar("throughput/tokens_per_second", step.tokens_per_second);
-    if (step.samples) scalar("throughput/samples_per_second", static_cast<double>(*step.samples) / step.seconds);
+    scalar("throughput/samples_per_second", samples_per_second(step));
     scalar("throughput/flops_per_second", step.flops_per_second);
     scalar("seconds/step", step.seconds / steps);
     scalar("seconds/compute", step.time.compute / steps);
