@@ -14,7 +14,7 @@ namespace apex_hooks::command {
 namespace {
 
 constexpr Usage kUsage = {.synopsis =
-                              "apex-hooks report LOG... [OPTIONS]\n\n"
+                              "report LOG... [OPTIONS]\n\n"
                               "Says what a run's MFU was and where its time went. Several runs are compared.",
                           .examples =
                               "  apex-hooks report run.jsonl --html run.html\n"

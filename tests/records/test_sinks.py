@@ -11,7 +11,8 @@ READ_EVENTS = """
 import json
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 events = EventAccumulator("tb").Reload()
-print(json.dumps({tag: [[e.step, e.wall_time, e.value] for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}))
+tags = events.Tags()["scalars"]
+print(json.dumps({tag: [[e.step, e.wall_time, e.value] for e in events.Scalars(tag)] for tag in tags}))
 """
 
 

@@ -161,8 +161,7 @@ Html tiles_of(const Run& run) {
   if (summary.tokens_per_second) add("tokens per second", rate(summary.tokens_per_second));
   if (summary.samples && !summary.tokens) add("samples per second", rate(samples_per_second(summary)));
   if (summary.flops_per_second) add("model FLOP/s", scaled(summary.flops_per_second));
-  add("per step, over " + plural(summary.steps, "step"),
-      duration(summary.seconds / static_cast<double>(summary.steps)));
+  add("per step", duration(summary.seconds / static_cast<double>(summary.steps)));
   if (summary.wall_seconds > 0) add("goodput", percent(summary.goodput));
   if (run.parameters) add("parameters", scaled(static_cast<double>(run.parameters->counts.total)));
   return html(R"(<div class="tiles">{}</div>)", tiles);

@@ -74,9 +74,9 @@ Axis value_axis(Range values, Chart::Unit unit) {
   if (logarithmic) {
     values = {std::log10(values.least), std::log10(values.most)};
   } else {
-    if (unit != Chart::Unit::number) values.include(0);
-    const double margin = std::max({std::abs(values.most) * 1e-2, std::abs(values.least) * 1e-2, 1e-100});
-    if (values.most - values.least < margin) values.most += values.most == 0 ? 1 : margin;
+    const bool flat = values.most - values.least < 1e-2 * std::abs(values.most);
+    if (flat || unit != Chart::Unit::number) values.include(0);
+    if (values.most - values.least < 1e-100) values.include(1);
   }
   const double tick = std::max(round_tick(values), logarithmic ? 1.0 : 0.0);
   return {{std::floor(values.least / tick) * tick, std::ceil(values.most / tick) * tick}, tick, logarithmic};

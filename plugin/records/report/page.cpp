@@ -52,6 +52,11 @@ Html charts_of(std::span<const Run> runs) {
   charts += chart("Loss", number, &Run::loss);
   charts += chart("Step time", seconds, &Run::step_seconds);
 
+  return html(R"(<div class="charts">{}</div>)", charts);
+}
+
+Html metric_charts_of(std::span<const Run> runs) {
+  Html charts;
   std::set<std::string> metrics;
   for (const Run& run : runs) {
     for (const auto& [name, trace] : run.metrics) {
@@ -60,7 +65,7 @@ Html charts_of(std::span<const Run> runs) {
   }
   for (const std::string& name : metrics) {
     const auto trace = [&](const Run& run) { return run.metrics.contains(name) ? &run.metrics.at(name) : nullptr; };
-    charts += draw({name, number, trace}, runs);
+    charts += draw({name, Chart::Unit::number, trace}, runs);
   }
   return html(R"(<div class="charts">{}</div>)", charts);
 }
@@ -81,14 +86,15 @@ Html comparison_table(const Logs& logs, std::size_t drawn) {
 
 Html one_run(const Logs& logs) {
   const Run& run = logs.runs.front();
-  return html("<h1>{}</h1>{}{}{}", verdict_of(run), tiles_of(run), charts_of(logs.runs), cards_of(run, logs));
+  return html("<h1>{}</h1>{}{}{}{}", verdict_of(run), tiles_of(run), charts_of(logs.runs), cards_of(run, logs),
+              metric_charts_of(logs.runs));
 }
 
 Html several_runs(const Logs& logs) {
   const std::span<const Run> drawn = last_runs(logs, kMostRunsDrawn);
   const std::string lost = lost_time(logs);
-  Html body = html("<h1>{}</h1>{}{}", lost.empty() ? plural(std::ssize(drawn), "run") + " compared" : lost,
-                   comparison_table(logs, drawn.size()), charts_of(drawn));
+  Html body = html("<h1>{}</h1>{}{}{}", lost.empty() ? plural(std::ssize(drawn), "run") + " compared" : lost,
+                   comparison_table(logs, drawn.size()), charts_of(drawn), metric_charts_of(drawn));
   for (const Run& run : last_runs(logs, kMostRunsDescribed)) {
     body += html(R"(<h2><small><i class="swatch {}"></i>{}</small>{}</h2>{}{})", colour_of(&run - drawn.data()),
                  run.name, verdict_of(run), tiles_of(run), cards_of(run, logs));
