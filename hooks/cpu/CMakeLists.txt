@@ -5,6 +5,7 @@ target_compile_options(apex_hooks_cpu PRIVATE -O2 -ffp-contract=fast)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   target_sources(apex_hooks_cpu PRIVATE xxh3_avx2.cpp xxh3_avx512.cpp)
   set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
-  set_source_files_properties(xxh3_avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512f)
+  # GCC 12 warns about its own AVX-512 intrinsics.
+  set_source_files_properties(xxh3_avx512.cpp PROPERTIES COMPILE_OPTIONS "-mavx512f;-w")
 endif()
 target_sources(apex_hooks_hooks PRIVATE $<TARGET_OBJECTS:apex_hooks_cpu>)
