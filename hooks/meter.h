@@ -16,6 +16,11 @@ class Tensor;
 
 namespace apex_hooks {
 
+namespace tap {
+class Book;
+struct BoundWeight;
+}  // namespace tap
+
 using Tally = PerArithmetic<Flops>;
 
 struct NamedWeight {
@@ -24,10 +29,10 @@ struct NamedWeight {
 };
 
 struct WeightWork {
-  std::string name;  // empty for work that belongs to no weight
-  Flops flops;
-  std::int64_t attention = 0;  // the part of flops.forward done by attention that followed this weight
-  std::int64_t rows = 0;       // rows of input that its forward matmuls took: for an expert, its tokens
+  std::string name;         // empty for work that belongs to no weight
+  WideFlops flops;          // wide, since one GPU passes 2^63 within hours
+  WideCount attention = 0;  // the part of flops.forward done by attention that followed this weight
+  std::int64_t rows = 0;    // rows of input that its forward matmuls took: for an expert, its tokens
 };
 
 /// Counts from construction to destruction. Several may live at once. Calls come from one thread at a time, except
@@ -36,10 +41,13 @@ class Meter {
  public:
   Meter();
   ~Meter();
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
 
   /// Replaces the weights that work is traced to, holding none of them alive. Work so far stays under its names.
   /// `replicated` says if the ranks along the `tensor` axis all hold the same weight of that name. Such work is
-  /// `duplicate` where `second_copy` is set: on all of those ranks but the first.
+  /// `duplicate` where `second_copy` is set: on all of those ranks but the first. `replicated` is kept, and any thread
+  /// may ask it about a name that mark_copy() gave and `weights` lacks, such as that of a part of a flat buffer.
   void bind(const std::vector<NamedWeight>& weights, std::function<bool(const std::string&)> replicated,
             bool second_copy);
 
@@ -52,7 +60,8 @@ class Meter {
   /// Everything so far now belongs to finished steps. Its cost does not grow with the model.
   void close_step();
 
-  /// The unpaused work of the finished steps. It adds up to what take() gave for them.
+  /// The unpaused work of the finished steps, sorted by name, without weights that did none. It adds up to what take()
+  /// gave for them.
   std::vector<WeightWork> by_weight() const;
 
   /// Calls of heavy operators without a formula.
@@ -66,6 +75,10 @@ class Meter {
 
   /// A number that changes whenever an operator is counted.
   std::uint64_t activity() const;
+
+ private:
+  std::shared_ptr<tap::Book> book_;
+  std::vector<tap::BoundWeight> bound_;
 };
 
 }  // namespace apex_hooks

@@ -17,6 +17,10 @@
 
 namespace apex_hooks {
 
+namespace tap {
+struct Capture;
+}
+
 struct FlopCount : Flops {
   /// Calls of heavy operators that have no formula, by name ("aten::_fft_r2c").
   std::map<std::string, std::int64_t> uncounted;
@@ -30,7 +34,8 @@ struct Mask {
   std::int64_t window = 0;  ///< how many keys a query sees, its own included; 0 for no limit
 };
 
-/// While it lives, this thread's attention, fused or written by hand, has that mask.
+/// While it lives, this thread's attention, fused or written by hand, has that mask. Fewer queries than keys are taken
+/// to be the last ones. Throws std::invalid_argument for a negative window.
 class AttentionMask {
  public:
   explicit AttentionMask(Mask mask);
@@ -51,7 +56,9 @@ class WorkScope {
   WorkScope& operator=(const WorkScope&) = delete;
 };
 
-/// Gives the FLOPs of the operator "ns::op" from its arguments, in schema order.
+/// Gives the FLOPs of the operator "ns::op" from its arguments, in schema order. The name stands for every overload,
+/// and "ns::op.overload" for one. A call for which `formula` throws or is negative is uncounted. Throws
+/// std::invalid_argument if there is no such operator.
 void register_formula(const std::string& op, std::function<std::int64_t(c10::ArrayRef<c10::IValue>)> formula);
 
 /// Says that `copy`, a gathered or converted weight, stands for the parameter of that name while its storage lives.
@@ -68,6 +75,9 @@ class GraphFlops {
   /// Runs `capture`, and keeps its FLOPs instead of counting them.
   explicit GraphFlops(const std::function<void()>& capture);
   void replayed() const;
+
+ private:
+  std::shared_ptr<const tap::Capture> captured_;
 };
 
 }  // namespace apex_hooks

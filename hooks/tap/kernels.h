@@ -1,0 +1,42 @@
+// The kernels that the tap puts into LibTorch's dispatcher. Each passes its call on, to the back end's own kernel.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "hooks/tap/call.h"
+
+namespace apex_hooks::tap {
+
+inline c10::DispatchKeySet below_tap(c10::DispatchKeySet keys) {
+  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+}
+
+/// Boxing costs more than counting does, so operators that jobs call often have a kernel of their own signature.
+/// `op` must live for ever.
+std::optional<c10::KernelFunction> unboxed_kernel(const c10::OperatorName& name, const Operator& op);
+c10::KernelFunction boxed_kernel(const Operator& op);
+
+/// Kernels that count nothing, but tell the thread's recorder what it will need to know.
+struct Lookout {
+  c10::OperatorName op;
+  c10::KernelFunction kernel;
+};
+std::vector<Lookout> lookouts();
+
+using JobFormula = std::function<std::int64_t(c10::ArrayRef<c10::IValue>)>;
+
+/// An operator that is not in the table.
+struct OtherOperator {
+  explicit OtherOperator(const std::string& name);
+
+  Operator op;
+  std::atomic<const JobFormula*> formula = nullptr;
+  bool is_heavy = false;  // if not, it is a job's own, and is uncounted only where nothing inside it is counted
+};
+c10::KernelFunction boxed_kernel(const OtherOperator& other);
+
+}  // namespace apex_hooks::tap

@@ -1,0 +1,76 @@
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_scaled_dot_product_attention_math_ops.h>
+#include <ATen/ops/_softmax_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/scaled_dot_product_attention_ops.h>
+
+#include "hooks/tap/kernels.h"
+#include "hooks/tap/recorder.h"
+
+namespace apex_hooks::tap {
+namespace {
+
+namespace ops = at::_ops;
+
+bool has_plain_sizes(const at::Tensor& tensor) {
+  return tensor.defined() && !tensor.is_nested() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
+}
+
+std::uint16_t head_size(const at::Tensor& tensor) {
+  const std::int64_t size = tensor.size(-1);
+  return size <= std::numeric_limits<std::uint16_t>::max() ? static_cast<std::uint16_t>(size) : 0;
+}
+
+// Attention picks a kernel above the tap, and one choice is plain matmuls. This tells them what they are part of.
+template <class Op, class... Rest>
+auto open_attention(c10::DispatchKeySet keys, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                    const std::optional<at::Tensor>& mask, double dropout, bool causal, Rest... rest) ->
+    typename c10::guts::function_traits<typename Op::schema>::return_type {
+  const auto pass_on = [&] {
+    return Op::redispatch(below_tap(keys), query, key, value, mask, dropout, causal, rest...);
+  };
+  const auto is_matrix = [](const at::Tensor& tensor) { return has_plain_sizes(tensor) && tensor.dim() >= 2; };
+  Recorder* const recorder = Recorder::if_counting();
+  if (recorder == nullptr || !is_matrix(query) || !is_matrix(key) || !is_matrix(value)) return pass_on();
+
+  OpenAttention attention = {.queries = query.size(-2),
+                             .keys = key.size(-2),
+                             .heads = {head_size(query), head_size(value)},
+                             .causal = causal,
+                             .unread_mask = mask && mask->defined()};
+  const Assigned open(recorder->attention, &attention);
+  return pass_on();
+}
+
+at::Tensor softmax(c10::DispatchKeySet keys, const at::Tensor& input, std::int64_t dim, bool half_to_float) {
+  if (Recorder* const recorder = Recorder::if_counting(); recorder != nullptr && has_plain_sizes(input)) {
+    recorder->squares.saw_softmax(input.numel());
+  }
+  return ops::_softmax::redispatch(below_tap(keys), input, dim, half_to_float);
+}
+
+// Every conversion ends in this operator. A frozen weight's has no autograd node to trace it by.
+at::Tensor& copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor& source, bool non_blocking) {
+  if (notice.tracing.get() && has_plain_sizes(target) && has_plain_sizes(source) &&
+      (target.dtype() != source.dtype() || target.device() != source.device())) {
+    if (Recorder* const recorder = Recorder::if_counting()) recorder->weights.saw_conversion(target, source);
+  }
+  return ops::copy_::redispatch(below_tap(keys), target, source, non_blocking);
+}
+
+template <class Op, auto function>
+Lookout lookout() {
+  return {{Op::name, Op::overload_name}, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(*function))};
+}
+
+}  // namespace
+
+std::vector<Lookout> lookouts() {
+  using Attention = ops::scaled_dot_product_attention;
+  using Math = ops::_scaled_dot_product_attention_math;
+  return {lookout<Attention, &open_attention<Attention, std::optional<double>, bool>>(),
+          lookout<Math, &open_attention<Math, const std::optional<at::Tensor>&, std::optional<double>, bool>>(),
+          lookout<ops::_softmax, &softmax>(), lookout<ops::copy_, &copy>()};
+}
+
+}  // namespace apex_hooks::tap

@@ -1,0 +1,128 @@
+#include "hooks/tap/notes.h"
+
+#include <bit>
+#include <deque>
+#include <unordered_map>
+
+namespace apex_hooks::tap {
+namespace {
+
+constexpr std::uint64_t kFewestNotes = 1U << 8;
+constexpr std::uint64_t kMostNotes = 1U << 19;
+constexpr std::uint32_t kLifeInSteps = 64;
+constexpr std::size_t kExitedThreadsKept = 256;
+
+using Words = std::array<std::uint64_t, sizeof(Note) / sizeof(std::uint64_t)>;
+
+alignas(kCacheLine) constinit std::atomic<std::uint32_t> steps = kLifeInSteps;
+
+struct Shelf {
+  std::unordered_map<std::uint64_t, std::shared_ptr<Notes>> by_thread;
+  std::deque<std::uint64_t> exited;
+};
+
+}  // namespace
+
+std::shared_ptr<Notes> Notes::open(std::uint64_t thread) {
+  const auto lock = lock_shared_state();
+  return immortal<Shelf>().by_thread[thread] = std::make_shared<Notes>();
+}
+
+void Notes::close(std::uint64_t thread) {
+  const auto lock = lock_shared_state();
+  auto& [by_thread, exited] = immortal<Shelf>();
+  exited.push_back(thread);
+  if (exited.size() <= kExitedThreadsKept) return;
+  by_thread.erase(exited.front());
+  exited.pop_front();
+}
+
+std::shared_ptr<Notes> Notes::of(std::uint64_t thread) {
+  const auto lock = lock_shared_state();
+  const auto& by_thread = immortal<Shelf>().by_thread;
+  const auto notes = by_thread.find(thread);
+  return notes != by_thread.end() ? notes->second : nullptr;
+}
+
+void Notes::count_step() { steps.fetch_add(1, std::memory_order_relaxed); }
+
+Notes::Notes() { ring_ = rings_.emplace_back(std::make_unique<Ring>(kFewestNotes, 0)).get(); }
+
+void Notes::leave(const Note& note) {
+  const std::uint64_t index = count_.load(std::memory_order_relaxed);
+  const std::uint32_t step = steps.load(std::memory_order_relaxed);
+  Ring& ring = *ring_.load(std::memory_order_relaxed);
+  const bool is_needed = step - ring[index].step.get() < kLifeInSteps;
+  Slot& slot = is_needed && ring.mask + 1 < kMostNotes ? grow()[index] : ring[index];
+  slot.store(note);
+  slot.step.set(step);
+  slot.was_read.set(false);
+  next_sequence_ = note.sequence + 1;
+  count_.store(index + 1, std::memory_order_release);
+}
+
+std::optional<Notes::Reading> Notes::read(std::uint64_t sequence, std::uint64_t& hint, bool for_last_time) {
+  constexpr std::uint64_t kMostInnerFunctions = 16;
+  Slot* const slot = first_from(sequence, hint);
+  if (slot == nullptr) return std::nullopt;
+  const Reading reading = {slot->load(), !slot->was_read.get()};
+  if (reading.note.sequence - sequence > (reading.note.tentative ? kMostInnerFunctions : 0)) return std::nullopt;
+  slot->was_read.set(true);
+  if (for_last_time) slot->step.set(Slot::kExpired);
+  return reading;
+}
+
+std::optional<Note> Notes::nearest(std::uint64_t sequence) {
+  std::uint64_t after = 0;
+  first_from(sequence + 1, after);
+  Ring& ring = *ring_.load(std::memory_order_acquire);
+  if (after <= ring.oldest(count_.load(std::memory_order_acquire))) return std::nullopt;
+  return ring[after - 1].load();
+}
+
+Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
+  const std::uint64_t count = count_.load(std::memory_order_acquire);
+  Ring& ring = *ring_.load(std::memory_order_acquire);
+  std::uint64_t low = ring.oldest(count);
+  if (hint > low && hint <= count && ring[hint - 1].sequence() == sequence) return &ring[--hint];
+  if (count > low && ring[count - 1].sequence() == sequence) return &ring[hint = count - 1];
+
+  for (std::uint64_t high = count; low < high;) {
+    const std::uint64_t middle = low + (high - low) / 2;
+    if (ring[middle].sequence() < sequence) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  hint = low;
+  return low < count ? &ring[low] : nullptr;
+}
+
+Notes::Ring& Notes::grow() {
+  Ring& old = *rings_.back();
+  const std::uint64_t count = count_.load(std::memory_order_relaxed);
+  Ring& ring = *rings_.emplace_back(std::make_unique<Ring>(2 * old.slots.size(), old.oldest(count)));
+  for (std::uint64_t index = ring.start; index < count; ++index) {
+    ring[index].store(old[index].load());
+    ring[index].step.set(old[index].step.get());
+    ring[index].was_read.set(old[index].was_read.get());
+  }
+  ring_.store(&ring, std::memory_order_release);
+  return ring;
+}
+
+Note Notes::Slot::load() const {
+  Words plain;
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < plain.size(); ++i) plain[i] = words[i].get();
+  return std::bit_cast<Note>(plain);
+}
+
+void Notes::Slot::store(const Note& note) {
+  const auto plain = std::bit_cast<Words>(note);
+#pragma GCC unroll 8
+  for (std::size_t i = 0; i < plain.size(); ++i) words[i].set(plain[i]);
+}
+
+}  // namespace apex_hooks::tap

@@ -1,0 +1,113 @@
+// What forward operators leave for their backward, under the sequence number of their autograd node.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "hooks/tap/band.h"
+#include "hooks/tap/entry.h"
+#include "hooks/tap/sharing.h"
+
+namespace apex_hooks::tap {
+
+/// The head sizes that the job asked for, where a kernel may be given padded ones; 0 where it is given the real ones.
+struct HeadSizes {
+  std::uint16_t key = 0;
+  std::uint16_t value = 0;
+};
+
+struct Note {
+  std::uint64_t sequence = 0;
+  Share masked = {};         // of a product that is part of attention
+  std::int64_t no_grad = 0;  // booked under this number
+  Owner owner = {};
+  DeclaredMask mask = {};
+  HeadSizes heads = {};
+  std::uint16_t signature = 0;  // of the operands' shapes, to know the operator if it is run again
+
+  // How many sequence numbers were taken while the scopes had been open.
+  std::uint8_t mask_age = 0;
+  std::uint8_t classing_age : 7 = 0;
+
+  // The operator made no node. If it ran inside a custom Function, that has this number or one just before it.
+  std::uint8_t tentative : 1 = 0;
+};
+
+/// The notes of one thread, whose sequence numbers are its own. That thread writes them, and any thread reads.
+///
+/// They are a ring in order of sequence number. A note is overwritten once its graph has been freed by backward or is
+/// many steps old; otherwise the ring grows, up to a limit.
+class Notes {
+ public:
+  /// Makes the calling thread's notes. Those of the last threads to exit stay, as their graphs may outlive them.
+  static std::shared_ptr<Notes> open(std::uint64_t thread);
+  static void close(std::uint64_t thread);
+  static std::shared_ptr<Notes> of(std::uint64_t thread);
+
+  static void count_step();
+
+  Notes();
+
+  // For the writer. The first note under a number stands.
+  bool has_room_for(std::uint64_t sequence) const { return sequence >= next_sequence_; }
+  void leave(const Note& note);
+  template <class Change>
+  void amend(std::uint64_t sequence, Change change) {
+    std::uint64_t hint = count_.load(std::memory_order_relaxed);
+    Slot* const slot = first_from(sequence, hint);
+    if (slot == nullptr || slot->sequence() != sequence) return;
+    Note note = slot->load();
+    change(note);
+    slot->store(note);
+  }
+
+  struct Reading {
+    Note note;
+    bool is_first;
+  };
+
+  /// The note under `sequence`, or else the tentative one that follows it. `hint` is where the reader's last search
+  /// ended: backward mostly reads notes in turn. `for_last_time` says that the graph is being freed.
+  std::optional<Reading> read(std::uint64_t sequence, std::uint64_t& hint, bool for_last_time);
+
+  /// The last note that is not after `sequence`.
+  std::optional<Note> nearest(std::uint64_t sequence);
+
+ private:
+  struct alignas(kCacheLine) Slot {
+    static constexpr std::uint32_t kExpired = 0;
+
+    std::array<Published<std::uint64_t>, sizeof(Note) / sizeof(std::uint64_t)> words;
+    Published<std::uint32_t> step;
+    Published<bool> was_read;
+
+    std::uint64_t sequence() const { return words[0].get(); }
+    Note load() const;
+    void store(const Note& note);
+  };
+  static_assert(sizeof(Slot) == kCacheLine);
+
+  struct Ring {
+    Ring(std::uint64_t size, std::uint64_t start) : slots(size), mask(size - 1), start(start) {}
+    Slot& operator[](std::uint64_t index) { return slots[index & mask]; }
+    std::uint64_t oldest(std::uint64_t count) const { return count - start > mask ? count - mask - 1 : start; }
+
+    std::vector<Slot> slots;
+    std::uint64_t mask;
+    std::uint64_t start;  // the oldest note that it ever held
+  };
+
+  Slot* first_from(std::uint64_t sequence, std::uint64_t& hint);
+  Ring& grow();
+
+  std::atomic<Ring*> ring_ = nullptr;
+  std::atomic<std::uint64_t> count_ = 0;
+  std::uint64_t next_sequence_ = 0;
+  std::vector<std::unique_ptr<Ring>> rings_;  // a reader may still be in an outgrown one
+};
+
+}  // namespace apex_hooks::tap

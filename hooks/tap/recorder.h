@@ -1,0 +1,99 @@
+// One thread's part of the tap: it turns the operators that the thread runs into entries.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "hooks/tap/audience.h"
+#include "hooks/tap/call.h"
+#include "hooks/tap/scopes.h"
+#include "hooks/tap/squares.h"
+#include "hooks/tap/visit.h"
+#include "hooks/tap/weights.h"
+
+namespace apex_hooks::tap {
+
+/// A running scaled_dot_product_attention, whose kernel may be plain products or be given padded heads.
+struct OpenAttention {
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  HeadSizes heads = {};
+  bool causal = false;
+  bool unread_mask = false;
+};
+
+class alignas(kCacheLine) Recorder {
+ public:
+  static Recorder& of_this_thread() { return current_ != nullptr ? *current_ : start(); }
+
+  /// None if nobody counts, or inside an operator that is being counted.
+  static Recorder* if_counting() {
+    if (!notice.listening.get()) return nullptr;
+    Recorder& recorder = of_this_thread();
+    return recorder.inside_operator ? nullptr : &recorder;
+  }
+
+  ~Recorder();
+
+  /// What has no known cost is booked as uncounted.
+  void record(Call& call) noexcept;
+  void record_uncounted(const std::string& op) noexcept;
+
+  /// Says which module and shapes a failed call had.
+  void explain(c10::Error& error, const Call& call) noexcept;
+
+  /// Changes with each operator that is recorded.
+  std::uint64_t calls() const { return calls_; }
+
+  bool inside_operator = false;
+  OpenAttention* attention = nullptr;
+  Scopes<DeclaredMask> masks;
+  Scopes<Classing> classings;
+  WeightFinder weights;
+  Squares squares;
+  Outlet outlet;
+
+ private:
+  struct Operand {
+    WeightId weight = kNoWeight;
+    bool is_left = false;
+  };
+
+  Recorder() = default;
+  static Recorder& start();
+
+  bool record_forward(Call& call, Phase phase, bool grad_mode);
+  bool record_backward(Call& call, bool grad_mode);
+  Operand find_weight(const Call& call);
+  Share recognise_attention(const Call& call, Entry& entry, std::uint64_t sequence);
+  void leave_note(const Call& call, const Entry& entry, Share masked, std::uint64_t sequence, bool grad_mode);
+
+  static inline constinit thread_local Recorder* current_ = nullptr;
+
+  std::uint64_t calls_ = 0;
+  WeightId previous_weight_ = kNoWeight;
+  const std::uint64_t thread_ = this_thread_id();
+  std::shared_ptr<Notes> notes_;
+  Visit visit_;
+
+  static std::uint64_t this_thread_id();
+};
+
+/// Sets a variable until the end of the block.
+template <class T>
+class Assigned {
+ public:
+  Assigned(T& variable, T value) : variable_(variable), before_(std::exchange(variable, value)) {}
+  ~Assigned() { variable_ = before_; }
+  Assigned(const Assigned&) = delete;
+  Assigned& operator=(const Assigned&) = delete;
+
+ private:
+  T& variable_;
+  T before_;
+};
+
+/// Whether LibTorch runs the operator only to learn its result's shape, for a fake tensor or to functionalize it.
+bool is_rehearsal(c10::DispatchKeySet keys, const at::Tensor& operand);
+
+}  // namespace apex_hooks::tap

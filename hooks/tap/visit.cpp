@@ -1,0 +1,102 @@
+#include "hooks/tap/visit.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <c10/core/AutogradState.h>
+#include <c10/util/hash.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+#include "hooks/tap/graph.h"
+
+namespace apex_hooks::tap {
+namespace {
+
+// Python's checkpoint without re-entry runs its forward again under hooks that catch the saved tensors.
+bool under_saved_tensor_hooks() { return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
+
+// Only there is forward-mode differentiation switched off as well.
+bool in_python_function_forward() {
+  const auto& state = c10::AutogradState::get_tls_state();
+  return !state.get_fw_grad_mode() && !state.get_inference_mode();
+}
+
+}  // namespace
+
+std::uint16_t signature_of(const Call& call) {
+  std::uint64_t hash = 0;
+  for (const at::Tensor* operand : {&call.left(), &call.right()}) {
+    if (operand->is_nested() || operand->is_mkldnn() || operand->dim() == 0) continue;
+    for (const std::int64_t size : operand->sizes()) hash = hash * 1021 + size;
+    hash = hash * 1021 + operand->strides().back();
+  }
+  return static_cast<std::uint16_t>(hash * 0x9E3779B97F4A7C15ULL >> 48);
+}
+
+bool Visit::follow(const Call& call, bool grad_mode) {
+  const int task = torch::autograd::get_current_graph_task_id();
+  if (task < 0) return false;
+  const Node* const node = torch::autograd::get_current_node().get();  // the engine holds it while it runs
+  if (node == nullptr) return false;
+  if (node == node_ && task == task_ && node->sequence_nr() == sequence_) return true;
+
+  if (task != task_) keeps_graph_ = torch::autograd::get_current_graph_task_keep_graph();
+  node_ = node;
+  task_ = task;
+  sequence_ = node->sequence_nr();
+  enter(call, grad_mode);
+  return true;
+}
+
+void Visit::enter(const Call& call, bool grad_mode) {
+  has_note_ = is_checkpoint_ = recomputing_ = false;
+  surroundings_.reset();
+  if (node_->thread_id() != forward_thread_ || forward_notes_ == nullptr) {
+    forward_thread_ = node_->thread_id();
+    forward_notes_ = Notes::of(forward_thread_);
+  }
+  if (forward_notes_ == nullptr) return;
+  const auto reading = forward_notes_->read(sequence_, hint_, !keeps_graph_);
+  if (!reading || (reading->note.tentative && is_builtin(*node_))) return;
+
+  note_ = reading->note;
+  has_note_ = true;
+  is_first_ = reading->is_first;
+  if (!note_.tentative) return;
+  // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
+  // is inside another Function, whose number the note then has.
+  const bool repeats = signature_of(call) == note_.signature;
+  is_checkpoint_ = grad_mode ? repeats || !keeps_graph_ : repeats && note_.sequence != sequence_;
+}
+
+// Backward runs with gradients off, unless it creates a graph, and then it also keeps the old one.
+Phase Visit::phase_of(const Call& call, bool grad_mode) const {
+  if (call.op.formula->is_backward) return Phase::backward;
+  const bool again = is_checkpoint_ || (grad_mode ? !keeps_graph_ || under_saved_tensor_hooks()
+                                                  : in_python_function_forward() && under_saved_tensor_hooks());
+  return again ? Phase::recompute : Phase::backward;
+}
+
+const Visit::Surroundings& Visit::surroundings() {
+  if (surroundings_) return *surroundings_;
+  Surroundings& found = surroundings_.emplace();
+  if (has_note_ && note_.tentative) {
+    // Scopes that were opened inside the Function will be opened again.
+    const std::uint64_t function_age = note_.sequence - sequence_ + 1;
+    if (note_.mask_age >= function_age) found.mask = note_.mask;
+    if (note_.classing_age >= function_age) found.classing = note_.owner.classing;
+    found.weight = note_.owner.weight;
+  } else if (const auto note = forward_notes_ != nullptr ? forward_notes_->nearest(sequence_) : std::nullopt) {
+    found = {note->mask, note->owner.classing, note->owner.weight};
+  }
+  return found;
+}
+
+std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
+  if (!has_note_ || !is_first_ || note_.no_grad == 0 || !note_.tentative) return 0;
+  if (is_checkpoint_) return phase == Phase::recompute ? flops : 0;
+  if (phase != Phase::backward || note_.sequence != sequence_) return 0;
+  const std::int64_t reclaimed = std::min(flops, note_.no_grad);
+  note_.no_grad -= reclaimed;
+  return reclaimed;
+}
+
+}  // namespace apex_hooks::tap
