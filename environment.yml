@@ -28,7 +28,6 @@ dependencies:
   - openssl
   - python=3.13
   - pytest
-  - prometheus
   - pybind11
   - scikit-build-core
   - pip

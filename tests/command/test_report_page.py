@@ -53,14 +53,14 @@ def test_shows_a_run(run, show, browser):
     assert texts(browser, "h1") == ["MFU 21%: 46% of the step waits on rank 3, host n2"]
     assert set(texts(browser, "h3")) >= {"MFU", "Tokens per second", "Loss", "lr", "Time", "Modules", "Experts"}
     assert texts(browser, ".blamed td:first-child") == ["3 n2"]
-    assert texts(browser, "figure:first-child .event") == ["straggler at step 40, rank 3 on n2"]
+    assert texts(browser, "[aria-label^=MFU] .event") == ["straggler at step 40, rank 3 on n2"]
 
 
 def test_shows_a_resumed_job(run, show, browser):
     run("publish_samples", 1, 100).check_returncode()
     run("publish_samples", 81, 180).check_returncode()
     assert "20 steps done twice: 10.0 s lost" in show("run.jsonl")
-    assert len(texts(browser, "figure:first-child .series")) == 2
+    assert len(texts(browser, "[aria-label^=MFU] .series")) == 2
 
 
 def test_one_slow_step_in_a_long_run_is_drawn_and_can_be_read(show, browser, tmp_path):
@@ -68,7 +68,7 @@ def test_one_slow_step_in_a_long_run_is_drawn_and_can_be_read(show, browser, tmp
     show(write(tmp_path / "long.jsonl", steps))
     band = browser.value("document.querySelector('.series polygon').getBoundingClientRect().toJSON()")
     plot = browser.value(
-        "[...document.querySelectorAll('figure:first-child .grid')].map(e => e.getBoundingClientRect().y)"
+        "[...document.querySelectorAll('[aria-label^=MFU] .grid')].map(e => e.getBoundingClientRect().y)"
     )
     assert band["height"] / (max(plot) - min(plot)) == pytest.approx(0.49 / 0.5, abs=0.01)
 
