@@ -12,6 +12,7 @@
 #include "hooks/shapes/saved_tensors.h"
 #include "hooks/shapes/thread_state.h"
 #include "hooks/shapes/unregistered.h"
+#include "hooks/tap/watch.h"
 
 namespace apex_hooks {
 namespace {
@@ -30,6 +31,13 @@ std::optional<std::string> error_from(const std::function<void()>& work) {
   }
 }
 
+std::vector<NamedWeight> named_weights(const std::vector<Parameter>& parameters) {
+  std::vector<NamedWeight> weights;
+  weights.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) weights.push_back({parameter.name, &parameter.tensor});
+  return weights;
+}
+
 }  // namespace
 
 ProbeResult run_probe(const Model& model, const Dims& dims, const Probe& probe, const ModelDescription* config) {
@@ -41,6 +49,7 @@ ProbeResult run_probe(const Model& model, const Dims& dims, const Probe& probe, 
 
   const std::optional<std::string> error = error_from([&] {
     run_isolated([&] {
+      const Watch watch(named_weights(parameters));
       const OperatorObserver observer({&tensors, &unregistered});
       ShapeCheck check(state);
       probe(check);

@@ -50,6 +50,18 @@ TEST(Shapes, AllMismatchesAreReportedAndNoneCutsTheProbeShort) {
                                            "dtype float32; device cpu", "not a std::exception"));
 }
 
+TEST(Shapes, AFailingMatmulNamesItsModuleAndBothShapes) {
+  nn::Sequential ffn({{"up", nn::Linear(8, 32)}, {"down", nn::Linear(48, 8)}});
+  EXPECT_THAT(findings_of({{"ffn", ffn}}, [&](ShapeCheck&) { ffn->forward(ones({16, 8})); }),
+              is_one(Status::fail, "in ffn.down", "[16, 32] and [48, 8]"));
+
+  torch::jit::Module script("Head");
+  script.register_parameter("weight", trainable({5, 2}), false);
+  script.define("def forward(self, x):\n  return x @ self.weight\n");
+  EXPECT_THAT(findings_of({{"head", script}}, [&](ShapeCheck&) { script.forward({ones({3, 4})}); }),
+              is_one(Status::fail, "in head", "[3, 4] and [5, 2]"));
+}
+
 TEST(Shapes, ManyMismatchesAreCounted) {
   const Findings findings =
       findings_of(kNoWeights, [](ShapeCheck& check) { check.expect("x", std::vector(100, ones(1)), "2"); });
