@@ -37,6 +37,7 @@ constexpr std::array<std::pair<std::string_view, Task>, 8> kClassEndings = {{
 /// True for "GPTNeoX" and "Gemma3". Any other start of a class name is custom code, which may hold anything.
 bool names_a_family(std::string stem) {
   std::ranges::transform(stem, stem.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  if (stem == "ministral") return true;  // what transformers builds for a mistral with layer_types
   return std::ranges::any_of(families(), [&](const Family& family) {
     std::string type(family.type);
     std::erase(type, '_');

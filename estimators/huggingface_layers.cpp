@@ -132,7 +132,6 @@ void add_experts(const FamilyKeys& config, std::int64_t hidden, Layers& layers) 
   constexpr std::string_view kActive = "num_experts_per_tok";
   const std::int64_t active =
       kind.default_active == 0 ? keys.required_size(kActive) : config.read(Size{kActive, kind.default_active});
-  if (active > count) keys.refuse(kActive, fmt::format("{} is more than {} ({})", active, count_key, count));
   const std::int64_t width = kind.width.key.empty() ? read_ffn(config, hidden).width : config.read(kind.width);
   ExpertsDescription experts{.routed = {.width = width, .bias = kind.bias, .count = count, .active = active},
                              .router_bias = kind.bias,
@@ -146,7 +145,9 @@ void add_experts(const FamilyKeys& config, std::int64_t hidden, Layers& layers) 
   const std::int64_t step = kind.sparse_step ? config.read(Size{"decoder_sparse_step", 1}) : 1;
   const auto dense = kind.sparse_step ? keys.indices("mlp_only_layers") : std::set<std::int64_t>();
   for (std::int64_t index = config.read(kind.first_layer, kMayBeZero); index < std::ssize(layers); ++index) {
-    if ((index + 1) % step == 0 && !dense.contains(index)) layers[index].experts = experts;
+    if ((index + 1) % step != 0 || dense.contains(index)) continue;
+    if (active > count) keys.refuse(kActive, fmt::format("{} is more than {} ({})", active, count_key, count));
+    layers[index].experts = experts;
   }
 }
 

@@ -14,7 +14,7 @@ transformers = pytest.importorskip("transformers", minversion="5.9")
 import torch  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
-DRAWS = int(os.environ.get("APEX_HOOKS_TEST_DRAWS", 6))
+DRAWS = int(os.environ.get("APEX_HOOKS_TEST_DRAWS", 25))
 BATCH, SEQ_LEN = 2, 11
 
 GQA = "num_key_value_heads head_dim"
@@ -72,7 +72,7 @@ def draw_config(rng, family):
         "num_key_value_heads num_kv_heads": [*divisors, None],
         "head_dim qk_rope_head_dim qk_nope_head_dim v_head_dim": [4, 8, 12],
         "n_inner ffn_hidden_size q_lora_rank word_embed_proj_dim": [6, 10, 21, None],
-        "kv_lora_rank moe_intermediate_size shared_expert_intermediate_size": [5, 9, 14],
+        "kv_lora_rank moe_intermediate_size shared_expert_intermediate_size": [6, 10, 14],
         "max_position_embeddings n_positions": [16, 37],
         "num_experts num_local_experts n_routed_experts": [4, 9, 12],
         "num_experts_per_tok type_vocab_size sliding_window_pattern decoder_sparse_step": [1, 2, 3],
@@ -100,6 +100,8 @@ def draw_config(rng, family):
         config |= {"num_key_value_heads": heads, "n_group": 1, "topk_group": 1}
     if family == "deepseek_v2":
         config["num_experts_per_tok"] = rng.randint(1, 4)
+    if family == "qwen2_moe" and not config.get("use_sliding_window"):
+        config.pop("layer_types", None)  # its windows would be 0 tokens wide
     return config | {"model_type": family, "rotary_dim": 4, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
 
 
@@ -135,7 +137,7 @@ def measure(model_class, config):
         model = build(model_class, config, "cpu")
     tokens = torch.ones(BATCH, SEQ_LEN, dtype=torch.long, device=model.device)
     with FlopCounterMode(display=False) as counter:
-        output = model(tokens, use_cache=False, output_attentions=True)
+        output = model(tokens, attention_mask=tokens, use_cache=False, output_attentions=True)
     by_module = counter.get_flop_counts()
     rotary = sum(sum(flops.values()) for name, flops in by_module.items() if name.endswith("rotary_emb"))
     square = sum(
@@ -174,7 +176,7 @@ def test_drawn_configs(family, run, tmp_path):
         forward = estimate["forward"]
         got = estimate["parameters"] | forward
         got |= {"square": forward["attention"] + forward["masked"], "unmasked": forward["attention"]}
-        assert {name: got[name] for name in expected} == expected, drawn
+        assert {name: got[name] for name in expected} == expected, json.dumps(drawn)
         compared += 1
         if compared == DRAWS:
             break
