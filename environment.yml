@@ -28,6 +28,7 @@ dependencies:
   - openssl
   - python=3.13
   - pytest
+  - transformers>=5.9
   - pybind11
   - scikit-build-core
   - pip

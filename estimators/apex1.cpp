@@ -103,9 +103,10 @@ void refuse_strays(Keys& file, std::string_view section, const Keys& counted) {
     const auto is_counted = [&](const std::string& key) { return counted.asked().contains(key); };
     const auto is_telling = [&](const std::string& key) { return is_counted(key) && !among(kCommonKeys, key); };
     const std::vector<std::string> keys = file.section(name).given();
-    const std::string half = name.substr(0, name.size() / 2);  // to be nearer than this, under half may differ
-    const bool is_near =
-        name.size() <= 2 * section.size() && nearest_names(name, {std::string(section), half}, 1).front() == section;
+    const std::string half =
+        lowercase(name.substr(0, name.size() / 2));  // to be nearer than this, under half may differ
+    const bool is_near = name.size() <= 2 * section.size() &&
+                         nearest_names(lowercase(name), {std::string(section), half}, 1).front() == section;
     if (std::ranges::any_of(keys, is_telling) || (is_near && std::ranges::all_of(keys, is_counted))) {
       file.refuse(name, fmt::format("there is no such section (did you mean '{}'?)", section));
     }

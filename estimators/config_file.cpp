@@ -127,6 +127,14 @@ std::string printable(std::string message) {
   return message;
 }
 
+/// Shown escaped, a line gives away the tab or the no-break space that an editor hides.
+std::string line_of(const std::string& text, int index) {
+  std::istringstream stream(text);
+  std::string line;
+  while (index-- >= 0 && std::getline(stream, line)) continue;
+  return line;
+}
+
 /// A pass that builds nothing, so that deep nesting costs no memory, and that knows which key an error follows.
 class JsonCheck final : public json::json_sax_t {
  public:
@@ -203,7 +211,7 @@ json ConfigFile::as_yaml() const {
       if (documents > 2) refuse(name, "it is not one YAML document");
     }
   } catch (const YAML::Exception& error) {
-    refuse(name, fmt::format("line {}: {}", error.mark.line + 1, printable(error.msg)));
+    refuse(name, fmt::format("line {}: {}, at {}", error.mark.line + 1, printable(error.msg), shown(line_of(text, error.mark.line))));
   }
   return std::move(tree.root);
 }

@@ -1,6 +1,3 @@
-#include <algorithm>
-#include <cctype>
-
 #include <nlohmann/json.hpp>
 
 #include <apex_hooks/estimate.h>
@@ -14,8 +11,7 @@ namespace {
 
 /// A name such as /dev/stdin says nothing, and then the first character decides.
 bool is_json(const std::filesystem::path& path, const std::string& text) {
-  std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string extension = lowercase(path.extension().string());
   if (extension == ".json" || extension == ".yaml" || extension == ".yml") return extension == ".json";
   const std::size_t first = text.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   return first != std::string::npos && (text[first] == '{' || text[first] == '/');

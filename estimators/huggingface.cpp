@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -34,9 +33,8 @@ constexpr std::array<std::pair<std::string_view, Task>, 8> kClassEndings = {{
     {"ForPreTraining", Task::pretraining},
 }};
 
-/// True for "GPTNeoX" and "Gemma3". Any other start of a class name is custom code, which may hold anything.
-bool names_a_family(std::string stem) {
-  std::ranges::transform(stem, stem.begin(), [](unsigned char letter) { return std::tolower(letter); });
+/// True for "gptneox" and "gemma3". Any other start of a class name is custom code, which may hold anything.
+bool names_a_family(const std::string& stem) {
   if (stem == "ministral") return true;  // what transformers builds for a mistral with layer_types
   return std::ranges::any_of(families(), [&](const Family& family) {
     std::string type(family.type);
@@ -52,7 +50,7 @@ Task read_task(const FamilyKeys& config) {
   const std::string& name = classes->front();
   for (const auto& [ending, task] : kClassEndings) {
     if (task == Task::pretraining && config.family.quirk != Quirk::bert) continue;
-    if (name.ends_with(ending) && names_a_family(name.substr(0, name.size() - ending.size()))) return task;
+    if (name.ends_with(ending) && names_a_family(lowercase(name.substr(0, name.size() - ending.size())))) return task;
   }
   config.keys.refuse("architectures", "that class is not understood; remove the key to count the language model alone");
 }

@@ -1,5 +1,7 @@
 #include "estimators/keys.h"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cmath>
 #include <ranges>
@@ -43,6 +45,11 @@ std::string shown(const json& value) {
                                ? value.get<std::string>()
                                : value.dump(-1, ' ', /*ensure_ascii=*/true, json::error_handler_t::replace);
   return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+}
+
+std::string lowercase(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
 }
 
 Keys::Keys(std::string file, const json& map, std::string prefix)

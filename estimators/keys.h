@@ -25,6 +25,8 @@ inline constexpr Range kLayerCount{.most = 65536};
 /// A value as an error shows it: quoted, escaped and cut short.
 std::string shown(const nlohmann::json& value);
 
+std::string lowercase(std::string text);
+
 /// A view of one map in a config. The getters are empty for a key that is absent or null.
 class Keys {
  public:

@@ -13,8 +13,11 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 
 std::vector<LiveParameters> llama_parameters() {
-  return {{"model.embed_tokens", 1600}, {"model.layers.0.self_attn.q_proj", 3072}, {"model.layers.0.mlp.gate_proj", 6144},
-          {"model.layers.0.post_attention_layernorm", 144}, {"lm_head", 1600}};
+  return {{"model.embed_tokens", 1600},
+          {"model.layers.0.self_attn.q_proj", 3072},
+          {"model.layers.0.mlp.gate_proj", 6144},
+          {"model.layers.0.post_attention_layernorm", 144},
+          {"lm_head", 1600}};
 }
 
 constexpr WideCount kPerPair = 4 * 2 * 4 * (4 + 4);  // 4 layers of 4 heads
@@ -22,7 +25,9 @@ constexpr WideCount kPerPair = 4 * 2 * 4 * (4 + 4);  // 4 layers of 4 heads
 /// One sequence of 10 tokens, which has 55 causal pairs.
 LiveStep llama_step(WideCount pairs = 55) {
   return {.batch = {.seq_len = 10},
-          .modules = {{"layers.0.self_attn.v_proj", 20 * 3072, pairs * kPerPair}, {"layers.0.mlp.up_proj", 20 * 6144}, {"lm_head", 20 * 1600}},
+          .modules = {{"layers.0.self_attn.v_proj", 20 * 3072, pairs * kPerPair},
+                      {"layers.0.mlp.up_proj", 20 * 6144},
+                      {"lm_head", 20 * 1600}},
           .masked = 3 * (100 - pairs) * kPerPair};
 }
 
@@ -50,7 +55,8 @@ TEST(CompareParameters, BlamesNoComponentThatUnknownNamesCouldHold) {
 }
 
 TEST(CompareParameters, RecognisesAHeadThatWasNotTied) {
-  const Findings findings = compare_parameters(llama(R"("tie_word_embeddings": true)"), {.total = 12'560}, llama_parameters());
+  const Findings findings =
+      compare_parameters(llama(R"("tie_word_embeddings": true)"), {.total = 12'560}, llama_parameters());
   EXPECT_THAT(to_string(findings), AllOf(HasSubstr("in: embedding and heads"), HasSubstr(" tie the head")));
 }
 
@@ -88,7 +94,8 @@ TEST(CompareStep, NamesTheComponentThatDiffersAndNotFullAttention) {
 }
 
 TEST(CompareStep, RecognisesAWrongWindow) {
-  EXPECT_THAT(to_string(compare_step(llama(), llama_step(19))), AllOf(HasSubstr("in: attention"), HasSubstr("masks differ")));
+  EXPECT_THAT(to_string(compare_step(llama(), llama_step(19))),
+              AllOf(HasSubstr("in: attention"), HasSubstr("masks differ")));
 }
 
 }  // namespace

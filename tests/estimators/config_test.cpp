@@ -59,8 +59,10 @@ TEST(JsonConfig, NullAndAbsentCanDiffer) {
 }
 
 TEST(JsonConfig, BadSizesAreRefusedByKey) {
-  for (const std::string key : {"hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size"}) {
-    for (const char* value : {"-1", "0", "1.5", "null", "true", "[]", R"("wide")", "1e30", "1e999", "NaN", "18446744073709551632"}) {
+  for (const std::string key :
+       {"hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size"}) {
+    for (const char* value :
+         {"-1", "0", "1.5", "null", "true", "[]", R"("wide")", "1e30", "1e999", "NaN", "18446744073709551632"}) {
       expect_refusal("config.json", llama_with('"' + key + "\": " + value), key);
     }
   }
@@ -68,16 +70,19 @@ TEST(JsonConfig, BadSizesAreRefusedByKey) {
   expect_refusal("config.json", llama_with(R"("num_hidden_layers": 65537)"), "from 1 to 65,536");
   expect_refusal("config.json", llama_with(R"("num_key_value_heads": 3)"), "multiple of num_key_value_heads (3)");
   expect_refusal("config.json", llama_with(R"("hidden_size": 18)"), "multiple of num_attention_heads (4)");
-  expect_refusal("config.json", llama_with(R"("hidden_size": 2000000000)"), "2^63 parameters; hidden_size is 2000000000");
-  expect_refusal("config.json", llama_with(R"("model_type": "mixtral", "num_experts_per_tok": 9)"), "num_experts_per_tok");
+  expect_refusal("config.json", llama_with(R"("hidden_size": 2000000000)"),
+                 "2^63 parameters; hidden_size is 2000000000");
+  expect_refusal("config.json", llama_with(R"("model_type": "mixtral", "num_experts_per_tok": 9)"),
+                 "num_experts_per_tok");
 }
 
 TEST(JsonConfig, WhatIsNotUnderstoodIsRefusedByName) {
-  for (const std::string entry : {R"("model_type": "mamba")", R"("model_type": null)", R"("add_cross_attention": true)",
-                                  R"("num_local_experts": 8)", R"("per_layer_config": {"0": {}})", R"("is_causal": false)",
-                                  R"("hidden_act": "prelu")", R"("moe_layer_freq": 2)", R"("layer_types": ["full_attention"])",
-                                  R"("layer_types": ["mamba", "mamba", "mamba", "mamba"])", R"("mlp_bias": "maybe")",
-                                  R"("architectures": ["LlavaLlamaForCausalLM"])"}) {
+  for (const std::string entry :
+       {R"("model_type": "mamba")", R"("model_type": null)", R"("add_cross_attention": true)",
+        R"("num_local_experts": 8)", R"("per_layer_config": {"0": {}})", R"("is_causal": false)",
+        R"("hidden_act": "prelu")", R"("moe_layer_freq": 2)", R"("layer_types": ["full_attention"])",
+        R"("layer_types": ["mamba", "mamba", "mamba", "mamba"])", R"("mlp_bias": "maybe")",
+        R"("architectures": ["LlavaLlamaForCausalLM"])"}) {
     expect_refusal("config.json", llama_with(entry), entry.substr(1, entry.find('"', 1) - 1) + " is ");
   }
 }
@@ -100,7 +105,8 @@ TEST(YamlConfig, GivesWhatTrainingNeeds) {
 model: {rope_base: 1.0e6, rope_scaling: 8, dropout: .1, max_seq_len: 99}
 moe: {enabled: false, n_experts: 0, balancer_alpha: 0.5}
 skip_gate: {threshold: 0.25}
-multi_token_head: {lambda_spec: 0.75})").path);
+multi_token_head: {lambda_spec: 0.75})")
+                                                   .path);
   EXPECT_EQ(config.rope_base, 1e6);
   EXPECT_EQ(config.rope_scaling, 8);
   EXPECT_EQ(config.dropout, 0.1);
@@ -138,7 +144,8 @@ TEST(YamlConfig, MistakesAreRefusedByKey) {
            {"services: {web: 1}", "not an APEX-1 config"},
            {"model:\n---\nmoe:", "more than one document"},
            {"model:\n  d_model: [1", "line "},
-           {"# nothing", "empty"},
+           {"model:\n\td_model: 1", R"(line 2: illegal map value, at "\td_model: 1")"},
+{"# nothing", "empty"},
            {",", "not one YAML document"},
        }) {
     expect_refusal("model.yaml", text, cause);
@@ -152,7 +159,8 @@ TEST(Config, LimitsAreStated) {
   expect_refusal("model.yaml", "training: " + std::string(100'000, '['), "64 levels");
   expect_refusal("model.yaml", "training: &a [*a]", "alias");
   const std::string nested = repeated("[", 40) + "*a" + repeated("]", 40);
-  expect_refusal("model.yaml", "grpo: &a " + repeated("[", 40) + repeated("]", 40) + "\ntraining: " + nested, "64 levels");
+  expect_refusal("model.yaml", "grpo: &a " + repeated("[", 40) + repeated("]", 40) + "\ntraining: " + nested,
+                 "64 levels");
 
   std::string doubling = "model:\nk0: &k0 [1, 1]\n";
   for (int i = 1; i < 50; ++i) doubling += fmt::format("k{0}: &k{0} [*k{1}, *k{1}]\n", i, i - 1);
@@ -165,7 +173,8 @@ TEST(Config, ErrorsHoldNoControlCharacters) {
 }
 
 TEST(Config, AMissingFileIsNamed) {
-  EXPECT_THAT([] { read_model_config("absent.json"); }, ThrowsMessage<CheckError>(HasSubstr("absent.json: cannot read it: No such file")));
+  EXPECT_THAT([] { read_model_config("absent.json"); },
+              ThrowsMessage<CheckError>(HasSubstr("absent.json: cannot read it: No such file")));
 }
 
 TEST(Config, ADamagedFileIsReadOrRefused) {

@@ -8,8 +8,11 @@ namespace apex_hooks {
 namespace {
 
 TEST(Devices, K1PeaksAreTheDenseOnes) {
-  for (const auto& [name, teraflops] : {std::pair{"NVIDIA H100 80GB HBM3", 989}, {"NVIDIA H100 PCIe", 756},
-                                        {"NVIDIA H100 NVL", 835}, {"NVIDIA H200", 989}, {"NVIDIA A100-SXM4-80GB", 312}}) {
+  for (const auto& [name, teraflops] : {std::pair{"NVIDIA H100 80GB HBM3", 989},
+                                        {"NVIDIA H100 PCIe", 756},
+                                        {"NVIDIA H100 NVL", 835},
+                                        {"NVIDIA H200", 989},
+                                        {"NVIDIA A100-SXM4-80GB", 312}}) {
     EXPECT_NEAR(*find_device(name)->peaks[Arithmetic::bf16] / 1e12, teraflops, teraflops * 0.001) << name;
   }
 }
@@ -32,7 +35,9 @@ TEST(Devices, K3EachArithmeticHasItsOwnPeak) {
   EXPECT_FALSE(peaks[Arithmetic::other]);
 }
 
-TEST(Devices, OlderDriversLeaveOutTheVendor) { EXPECT_EQ(find_device("A100-SXM4-40GB")->name, "NVIDIA A100-SXM4-40GB"); }
+TEST(Devices, OlderDriversLeaveOutTheVendor) {
+  EXPECT_EQ(find_device("A100-SXM4-40GB")->name, "NVIDIA A100-SXM4-40GB");
+}
 
 TEST(Devices, NoNameIsListedTwice) {
   std::set<std::string_view> names;

@@ -40,7 +40,8 @@ inline std::string llama_with(const std::string& more = "") {
 struct TemporaryFile {
   std::filesystem::path path;
 
-  TemporaryFile(const std::string& name, const std::string& text) : path(testing::TempDir() + std::to_string(getpid()) + "-" + name) {
+  TemporaryFile(const std::string& name, const std::string& text)
+      : path(testing::TempDir() + std::to_string(getpid()) + "-" + name) {
     std::ofstream(path, std::ios::binary) << text;
   }
   ~TemporaryFile() { std::remove(path.c_str()); }

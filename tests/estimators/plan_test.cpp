@@ -51,7 +51,8 @@ TEST(Memory, ExpertRanksShareOutOnlyTheRoutedExperts) {
 TEST(Memory, TheCacheIsCutToTheWindowOrHoldsTheLatent) {
   constexpr double kWindowed = 2 * 2 * 64 * 16;
   constexpr double kLatent = 256 * (16 + 2 * 8);
-  EXPECT_EQ(memory_per_rank(describe(kTiny), {.sequences = 3, .seq_len = 256}, {}).kv_cache, 2 * 3 * (5 * kWindowed + kLatent));
+  EXPECT_EQ(memory_per_rank(describe(kTiny), {.sequences = 3, .seq_len = 256}, {}).kv_cache,
+            2 * 3 * (5 * kWindowed + kLatent));
 }
 
 TEST(Memory, CheckpointingKeepsOneHiddenStateForEachLayer) {
@@ -63,7 +64,8 @@ TEST(Memory, CheckpointingKeepsOneHiddenStateForEachLayer) {
 }
 
 TEST(Memory, ImpossibleSplitsAreRefused) {
-  for (const Parallelism& ranks : {Parallelism{.tensor = 3}, {.pipeline = 7}, {.data = 3, .expert = 3}, {.data = 3, .expert = 2}, {.data = 0}}) {
+  for (const Parallelism& ranks :
+       {Parallelism{.tensor = 3}, {.pipeline = 7}, {.data = 3, .expert = 3}, {.data = 3, .expert = 2}, {.data = 0}}) {
     EXPECT_THROW(memory_per_rank(describe(kTiny), kBatch, ranks), CheckError);
   }
   EXPECT_THROW(memory_per_rank(llama(), kBatch, {.data = 2, .expert = 2}), CheckError);
