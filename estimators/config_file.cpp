@@ -211,7 +211,8 @@ json ConfigFile::as_yaml() const {
       if (documents > 2) refuse(name, "it is not one YAML document");
     }
   } catch (const YAML::Exception& error) {
-    refuse(name, fmt::format("line {}: {}, at {}", error.mark.line + 1, printable(error.msg), shown(line_of(text, error.mark.line))));
+    refuse(name, fmt::format("line {}: {}, at {}", error.mark.line + 1, printable(error.msg),
+                             shown(line_of(text, error.mark.line))));
   }
   return std::move(tree.root);
 }

@@ -145,7 +145,7 @@ TEST(YamlConfig, MistakesAreRefusedByKey) {
            {"model:\n---\nmoe:", "more than one document"},
            {"model:\n  d_model: [1", "line "},
            {"model:\n\td_model: 1", R"(line 2: illegal map value, at "\td_model: 1")"},
-{"# nothing", "empty"},
+           {"# nothing", "empty"},
            {",", "not one YAML document"},
        }) {
     expect_refusal("model.yaml", text, cause);
