@@ -8,6 +8,7 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 #include <openssl/sha.h>
+#include <torch/nn/module.h>
 
 #include "hooks/census.h"
 #include "hooks/cpu_peak.h"
@@ -36,14 +37,16 @@ void sha1(benchmark::State& state) {
 }
 
 void census_and_checks(benchmark::State& state) {
-  std::vector<Model::Part> parts;
-  parts.reserve(state.range());
-  for (int i = 0; i < state.range(); ++i) parts.emplace_back(fmt::format("blocks.{}.weight", i), at::rand({4, 4}));
-  const Model model(parts);
+  torch::nn::Module model;
+  for (int i = 0; i < state.range(); ++i) {
+    const auto layer = model.register_module(fmt::to_string(i), std::make_shared<torch::nn::Module>());
+    layer->register_parameter("weight", at::rand({4, 4}));
+  }
   for ([[maybe_unused]] const auto iteration : state) {
     const std::vector<Parameter> parameters = distinct_parameters(model);
     benchmark::DoNotOptimize(holdings_of(parameters));
     for (const auto find : {find_nonfinite_weights, find_stray_devices, find_stray_dtypes}) find(parameters);
+    verify_shapes(model, {}, [](ShapeCheck& /*check*/) {});
   }
   state.SetItemsProcessed(state.iterations() * state.range());
 }

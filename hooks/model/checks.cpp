@@ -50,7 +50,7 @@ std::vector<const Parameter*> with_nonfinite_sums(const std::vector<Parameter>& 
   std::vector<const Parameter*> found;
   for (const auto& [device, on_device] : sums) {
     const at::Tensor host = on_device.cpu();
-    const float* values = host.const_data_ptr<float>();
+    const auto* values = host.const_data_ptr<float>();
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (!std::isfinite(values[i])) found.push_back(&parameters[i]);
     }

@@ -69,7 +69,9 @@ ProbeResult run_probe(const Model& model, const Dims& dims, const Probe& probe, 
 Shapes verify_shapes(const Model& model, const Dims& dims, const Probe& probe) {
   ProbeResult result = run_probe(model, dims, probe, nullptr);
   if (status_of(result.findings) == Status::fail) throw CheckError(to_string(result.findings));
-  if (!result.findings.empty()) TORCH_WARN("[apex-hooks] ", to_string(result.findings));
+  if (!result.findings.empty()) {
+    TORCH_WARN("[apex-hooks] ", to_string(result.findings));
+  }
   return std::move(result.shapes);
 }
 

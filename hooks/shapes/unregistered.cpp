@@ -74,27 +74,28 @@ void UnregisteredWeights::before(const OperatorCall& call) {
     if (operand.tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
     sole_source_ = ++tensors == 1 || sole_source_ == sources.back() ? sources.back() : nullptr;
   }
-  const auto strangers = std::ranges::count_if(sources, [](const Source* of) { return !of || !of->registered; });
+  const auto others = std::ranges::count_if(sources, [](const Source* of) { return !of || !of->registered; });
   for (std::size_t i = 0; i < sources.size(); ++i) {
     Source* source = sources[i];
-    if (!source) continue;
+    if (!source || (sole_source_ && !source->registered)) continue;
     if (source->registered) {
-      source->used = true;
-      source->used_with_gradients |= c10::GradMode::is_enabled();
-      if (strangers > 0) last_parameter_ = source->name;
-    } else if (call.operands[i].written && !sole_source_) {
-      source->is_data = true;  // refilled, like a buffer for gathered weights
-    } else if (!sole_source_ && strangers == 1) {
-      source->is_data = true;  // all else here is a parameter, so this is what they are applied to
-    } else if (!sole_source_ && is_in_weights_place(call, i)) {
-      if (!source->used) {
-        source->name += fmt::format(" in {}", call.name);
-        if (!last_parameter_.empty()) source->name += fmt::format(" after {}", module_of(last_parameter_));
-      }
-      source->used = true;
-      source->used_with_gradients |= c10::GradMode::is_enabled();
+      use(*source, call);
+      if (others > 0) last_parameter_ = source->name;
+    } else if (others == 1 || call.operands[i].written) {
+      source->is_data = true;  // parameters are applied to it, or it is refilled like a buffer for gathered weights
+    } else if (is_in_weights_place(call, i)) {
+      use(*source, call);
     }
   }
+}
+
+void UnregisteredWeights::use(Source& source, const OperatorCall& call) const {
+  if (!source.registered && !source.used) {
+    source.name += fmt::format(" in {}", call.name);
+    if (!last_parameter_.empty()) source.name += fmt::format(" after {}", module_of(last_parameter_));
+  }
+  source.used = true;
+  source.used_with_gradients |= c10::GradMode::is_enabled();
 }
 
 void UnregisteredWeights::after(std::span<const at::Tensor> results) {

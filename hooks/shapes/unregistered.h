@@ -46,6 +46,7 @@ class UnregisteredWeights final : public OperatorListener {
 
   void remember(const at::Tensor& tensor, Source* source);
   Source* source_of(const at::Tensor& tensor);
+  void use(Source& source, const OperatorCall& call) const;
 
   std::deque<Source> sources_;
   std::unordered_map<const c10::StorageImpl*, Origin> origins_;
