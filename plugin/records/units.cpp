@@ -13,7 +13,8 @@ namespace {
 
 constexpr const char* kUnknown = "-";
 
-bool known(std::optional<double> figure) { return figure && std::isfinite(*figure); }
+// A damaged log can hold figures that no job has, and that would overflow here.
+bool known(std::optional<double> figure) { return figure && std::abs(*figure) < 1e200; }
 
 std::string three_digits(double figure) {
   const double size = std::abs(figure);
@@ -31,7 +32,9 @@ std::string with_prefix(double figure, double base, std::span<const std::string_
 }  // namespace
 
 std::string percent(std::optional<double> fraction, int decimals) {
-  return known(fraction) ? fmt::format("{:.{}f}%", 100 * *fraction, decimals) : kUnknown;
+  if (!known(fraction)) return kUnknown;
+  const double figure = 100 * *fraction;
+  return std::abs(figure) < 1e6 ? fmt::format("{:.{}f}%", figure, decimals) : three_digits(figure) + '%';
 }
 
 std::string duration(double seconds) {

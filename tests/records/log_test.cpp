@@ -69,6 +69,21 @@ TEST_F(Log, APathThatCannotBeWrittenIsRefusedByName) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator("."), {}), 1) << "something was left behind";
 }
 
+TEST_F(Log, IsNotOverwrittenByAMistypedPrometheusPath) {
+  run_job(log_only(), {samples::step(1)});
+  EXPECT_THAT([] { Publisher({.prometheus = "run.jsonl"}); }, ThrowsMessage<CheckError>(HasSubstr("looks like a log")));
+  EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1));
+}
+
+TEST_F(Log, DoesNotTakeThePlaceOfAClosedStdout) {
+  capture([] {
+    close(STDOUT_FILENO);
+    Publisher publisher({.log_path = "run.jsonl"});
+    publish(publisher, {samples::run(), samples::step(1)});
+  });
+  EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1));
+}
+
 TEST_F(Log, AFullDiskCostsOneWarning) {
   const Printed printed = capture([] {
     Publisher publisher(log_only("/dev/full"));
@@ -85,14 +100,14 @@ TEST_F(Log, ADiskThatFillsMidLineLeavesWholeLinesAndLosesNothingOnceFreed) {
     publish(publisher, {samples::step(1)});
     rlimit roomy{};
     getrlimit(RLIMIT_FSIZE, &roomy);
-    const rlimit tight{.rlim_cur = std::filesystem::file_size("run.jsonl") + 100, .rlim_max = roomy.rlim_max};
+    const rlimit tight{.rlim_cur = 2 * std::filesystem::file_size("run.jsonl") + 100, .rlim_max = roomy.rlim_max};
     setrlimit(RLIMIT_FSIZE, &tight);
-    publish(publisher, {samples::step(2)});
+    publish(publisher, {samples::step(2), samples::step(3)});
     setrlimit(RLIMIT_FSIZE, &roomy);
-    EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1));
-    publish(publisher, {samples::step(3)});
+    EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1, 2));
+    publish(publisher, {samples::step(4)});
   });
-  EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1, 2, 3));
+  EXPECT_THAT(logged<int>("step", "step"), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(logged<std::string>("event", "message"), ElementsAre(HasSubstr("File too large")));
 }
 

@@ -60,7 +60,7 @@ def test_prometheus_has_the_last_step_and_the_totals(run, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run.jsonl", "run.prom", "tb"]
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
+@pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool: Debian's prometheus package has it")
 def test_promtool_accepts_the_file(run):
     run("publish_samples", 1, 3).check_returncode()
     checked = run("sh", "-c", "promtool check metrics < run.prom")

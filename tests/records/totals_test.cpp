@@ -68,6 +68,12 @@ TEST(LargestModules, AddsUpThoseThatDoNotFit) {
   EXPECT_EQ(rows[1].forward + rows[1].backward, 33);
 }
 
+TEST(Units, DoNotOverflow) {
+  EXPECT_EQ(percent(1.7e308), "-");
+  EXPECT_EQ(percent(1e30), "1e+32%");
+  EXPECT_EQ(duration(-1.7e308), "-");
+}
+
 TEST(Units, RoundIntoTheNextUnit) {
   EXPECT_EQ(duration(0.000'85), "850 us");
   EXPECT_EQ(duration(0.999'7), "1.00 s");

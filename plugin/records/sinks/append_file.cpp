@@ -78,8 +78,13 @@ void AppendFile::open() {
   // O_NONBLOCK: a named pipe that nobody reads is refused, and does not hang the start-up.
   const int opened = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
   if (opened < 0) fail(errno);
+  // A job started with stdout closed would otherwise print into this file.
+  const int above_stderr = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  const int error = errno;
+  close(opened);
+  if (above_stderr < 0) fail(error);
   if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = opened;
+  descriptor_ = above_stderr;
   end_ = 0;
 }
 
@@ -91,10 +96,10 @@ void AppendFile::append() {
   std::string_view rest = held_;
   const int error = write_all(descriptor_, rest);
   auto written = static_cast<off_t>(held_.size() - rest.size());
-  // A write that was cut short is taken back, so that the file ends in a whole record.
-  if (error != 0 && written > 0 && lseek(descriptor_, 0, SEEK_END) == size + written &&
-      ftruncate(descriptor_, size) == 0) {
-    written = 0;
+  if (error != 0 && written > 0 && lseek(descriptor_, 0, SEEK_END) == size + written) {
+    // The write was cut short: take back what may be a part of a record.
+    const auto whole = static_cast<off_t>(format_ == Format::lines ? held_.rfind('\n', written - 1) + 1 : 0);
+    if (ftruncate(descriptor_, size + whole) == 0) written = whole;
   }
   held_.erase(0, written);
   end_ = size + written;

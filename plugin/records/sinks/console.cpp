@@ -88,7 +88,7 @@ class ConsoleSink : public Sink {
 
   void show(const EventRecord& event) {
     if (event.kind == "rebind") return print(notice(heading_of(event), event.message));
-    const bool general = event.kind == "warning" || event.kind == "sink";
+    const bool general = !event.rank && (event.kind == "warning" || event.kind == "sink");
     warn(general ? "warning" : heading_of(event), event.message);
   }
 

@@ -70,9 +70,12 @@ class Exposition {
 class PrometheusSink : public Sink {
  public:
   PrometheusSink(const std::string& path, const std::string& run_id)
-      : name_(path), path_(std::filesystem::absolute(path)), draft_(fmt::format("{}.{}.tmp", path_.string(), run_id)) {
+      : name_(path),
+        path_(std::filesystem::weakly_canonical(std::filesystem::absolute(path))),
+        draft_(fmt::format("{}.{}.tmp", path_.string(), run_id)) {
     // Renaming would put a plain file in the place of a device such as /dev/null.
-    if (is_other(path_)) throw std::system_error(EINVAL, std::generic_category(), name_ + " is not a plain file");
+    if (is_other(path_)) refuse("is not a plain file");
+    if (std::ifstream(path_).peek() == '{') refuse("looks like a log, and would be overwritten");
     replace_file();
   }
 
@@ -100,6 +103,10 @@ class PrometheusSink : public Sink {
   void close() override { replace_file(); }
 
  private:
+  [[noreturn]] void refuse(std::string_view why) const {
+    throw std::system_error(EINVAL, std::generic_category(), fmt::format("{} {}", name_, why));
+  }
+
   void add_steps(Exposition& out) const {
     const Throughput& total = *total_;
     out.add("step", "The last step.", std::optional(last_.step));
@@ -123,7 +130,7 @@ class PrometheusSink : public Sink {
   }
 
   void replace_file() const {
-    Exposition out(path_.stem().string());
+    Exposition out(std::filesystem::path(name_).stem().string());
     out.add("ranks", "Ranks in the job.", ranks_);
     out.add("parameters", "Parameters of the whole model.", parameters_);
     if (total_) add_steps(out);
