@@ -19,6 +19,8 @@ add_subdirectory(hooks)
 add_subdirectory(distributed)
 add_subdirectory(plugin)
 add_subdirectory(launch/command)
+add_subdirectory(launch/check)
+include(Package)
 
 if(APEX_HOOKS_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -26,3 +26,25 @@ function(apex_hooks_room name)
   add_dependencies(apex_hooks_products apex_hooks_${name})
   install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
+
+# apex_hooks_export(TARGET NAME) makes a library that jobs link as ApexHooks::NAME, here and once installed.
+function(apex_hooks_export target name)
+  add_library(ApexHooks::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES EXPORT_NAME ${name})
+  add_dependencies(apex_hooks_products ${target})
+  install(TARGETS ${target} EXPORT ApexHooksTargets)
+endfunction()
+
+# apex_hooks_bundle(TARGET ROOM...) makes one shared library of those rooms, with their public headers.
+function(apex_hooks_bundle target)
+  add_library(${target} SHARED)
+  foreach(room IN LISTS ARGN)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:apex_hooks_${room}>)
+    target_link_libraries(${target} PRIVATE apex_hooks_${room})
+    target_include_directories(${target} INTERFACE
+      $<BUILD_INTERFACE:$<TARGET_PROPERTY:apex_hooks_${room},SOURCE_DIR>/include>)
+  endforeach()
+  target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+endfunction()

@@ -17,6 +17,9 @@ std::string_view module_of(std::string_view parameter);
 /// The `count` names that are the fewest edits from `wanted`, nearest first.
 std::vector<std::string> nearest_names(std::string_view wanted, std::vector<std::string> names, std::size_t count = 3);
 
+/// LibTorch's errors go on with a backtrace.
+inline std::string_view first_line_of(std::string_view text) { return text.substr(0, text.find('\n')); }
+
 /// "1,234,567", in every locale.
 std::string with_commas(std::int64_t number);
 

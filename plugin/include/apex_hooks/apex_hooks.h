@@ -110,6 +110,7 @@ class Hooks {
 
  private:
   std::shared_ptr<Session> session_;
+  int exceptions_ = 0;  // in flight when it was made; more at its end mean unwinding
 };
 
 /// Collective. Runs the start-up checks, counts the parameters and starts counting FLOPs.

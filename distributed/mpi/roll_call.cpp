@@ -1,0 +1,146 @@
+#include "distributed/mpi/roll_call.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include "common/clock.h"
+#include "distributed/launcher.h"
+#include "distributed/rank_set.h"
+#include "distributed/tree.h"
+
+namespace apex_hooks {
+namespace {
+
+// A failed look-up is reported on one of these two, by version, and their default handler aborts.
+class ErrorsReturned {
+ public:
+  ErrorsReturned() {
+    for (auto& [communicator, handler] : saved_) {
+      MPI_Comm_get_errhandler(communicator, &handler);
+      MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+    }
+  }
+  ~ErrorsReturned() {
+    for (auto& [communicator, handler] : saved_) {
+      MPI_Comm_set_errhandler(communicator, handler);
+      MPI_Errhandler_free(&handler);
+    }
+  }
+
+ private:
+  std::array<std::pair<MPI_Comm, MPI_Errhandler>, 2> saved_{{{MPI_COMM_WORLD, {}}, {MPI_COMM_SELF, {}}}};
+};
+
+std::vector<int> world_ranks_of(MPI_Comm job) {
+  MPI_Group group = MPI_GROUP_NULL;
+  MPI_Group world = MPI_GROUP_NULL;
+  MPI_Comm_group(job, &group);
+  MPI_Comm_group(MPI_COMM_WORLD, &world);
+  int size = 0;
+  MPI_Group_size(group, &size);
+  std::vector<int> ranks(size);
+  std::vector<int> world_ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  MPI_Group_translate_ranks(group, size, ranks.data(), world, world_ranks.data());
+  MPI_Group_free(&group);
+  MPI_Group_free(&world);
+  return world_ranks;
+}
+
+// Names that only this roll call uses: not another job's, another part of this job's, or an earlier attach's.
+class NoticeBoard {
+ public:
+  explicit NoticeBoard(const std::vector<int>& world_ranks) {
+    static std::map<std::uint64_t, int> calls_so_far;
+    const char* job = std::getenv("PMIX_NAMESPACE");
+    const std::string_view job_name = job != nullptr ? job : "";
+    const std::uint64_t who = XXH3_64bits_withSeed(world_ranks.data(), world_ranks.size() * sizeof(int),
+                                                   XXH3_64bits(job_name.data(), job_name.size()));
+    prefix_ = fmt::format("apex-hooks.{:x}.{}", who, calls_so_far[who]++);
+  }
+
+  bool post(std::string_view notice, int rank) const {
+    return MPI_Publish_name(name_of(notice, rank).c_str(), MPI_INFO_NULL, "yes") == MPI_SUCCESS;
+  }
+
+  bool has(std::string_view notice, int rank) const {
+    std::array<char, MPI_MAX_PORT_NAME> value{};
+    return MPI_Lookup_name(name_of(notice, rank).c_str(), MPI_INFO_NULL, value.data()) == MPI_SUCCESS;
+  }
+
+  bool await(std::string_view notice, int rank, double deadline) const {
+    // Backing off keeps thousands of early ranks from swamping the one name server.
+    for (double pause = 0.001; !has(notice, rank); pause = std::min(pause * 1.3, 0.5)) {
+      if (now() > deadline) return false;
+      std::this_thread::sleep_for(std::chrono::duration<double>(std::min(pause, deadline - now())));
+    }
+    return true;
+  }
+
+ private:
+  std::string name_of(std::string_view notice, int rank) const {
+    return fmt::format("{}.{}.{}", prefix_, notice, rank);
+  }
+
+  std::string prefix_;
+};
+
+// Only the lowest rank that is present speaks, so that the message is printed once.
+void abort_if_any_absent(MPI_Comm job, const NoticeBoard& board, int rank, int size, double timeout_seconds) {
+  RankSet absent;
+  for (int other = 0; other < size; ++other) {
+    if (!board.has("here", other)) {
+      absent |= RankSet(other);
+    } else if (other < rank) {
+      return;
+    }
+  }
+  if (absent.empty()) return;
+  abort_job(job, {.what = fmt::format("{} did not attach within {} s", absent.to_string(), timeout_seconds),
+                  .expected = fmt::format("all {} ranks to call attach() with --apex-hooks", size),
+                  .fix = "give every rank --apex-hooks; raise --apex-timeout if a rank is only slow; if only some "
+                         "ranks train, pass layout_of(their communicator) or --apex-group self"});
+}
+
+}  // namespace
+
+void abort_job(MPI_Comm job, const Finding& finding) {
+  int rank = 0;
+  MPI_Comm_rank(job, &rank);
+  print_from(rank, to_string(Findings{finding}));
+  MPI_Abort(job, 1);
+  std::_Exit(1);
+}
+
+void call_the_roll(MPI_Comm job, double timeout_seconds) {
+  const std::vector<int> world_ranks = world_ranks_of(job);
+  const int size = static_cast<int>(world_ranks.size());
+  int rank = 0;
+  MPI_Comm_rank(job, &rank);
+  const ErrorsReturned errors_returned;
+  const NoticeBoard board(world_ranks);
+  if (size == 1 || !board.post("here", rank)) return;
+
+  const auto await_subtree = [&](int top, double deadline) {
+    if (board.await("ready", top, deadline)) return;
+    abort_if_any_absent(job, board, rank, size, timeout_seconds);
+    // A lower rank, which may have come later than this one, will speak.
+    if (board.await("ready", top, now() + timeout_seconds + 1)) return;
+    abort_job(job, {.what = fmt::format("rank {} stopped answering while attaching", top)});
+  };
+  const double deadline = now() + timeout_seconds;
+  for (const int child : Tree(rank, size).children) await_subtree(child, deadline);
+  board.post("ready", rank);
+  await_subtree(0, deadline);
+}
+
+}  // namespace apex_hooks

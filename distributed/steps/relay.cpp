@@ -1,0 +1,119 @@
+#include "distributed/steps/relay.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "common/clock.h"
+#include "distributed/steps/parcel.h"
+
+namespace apex_hooks {
+namespace {
+
+constexpr int kMostInFlight = 4;
+
+template <class T>
+void join_into(std::optional<T>& all, T part) {
+  if (all) {
+    all->join(part);
+  } else {
+    all = std::move(part);
+  }
+}
+
+}  // namespace
+
+Relay::Relay(Group& group, Deliver deliver, int fan_out, std::size_t backlog_limit)
+    : group_(group), deliver_(std::move(deliver)), tree_(group.rank(), group.size(), fan_out) {
+  sources_.emplace(group.rank(), Source{Backlog(backlog_limit)});
+  for (const int child : tree_.children) sources_.emplace(child, Source{Backlog(backlog_limit)});
+}
+
+void Relay::exchange() {
+  receive();
+  pass_on();
+}
+
+Farewell Relay::finish(Farewell own, double patience) {
+  sources_.at(group_.rank()).finished = true;
+  const auto all_finished = [&] {
+    return std::ranges::all_of(sources_, [](const auto& source) { return source.second.finished; });
+  };
+  const auto heard = [&] {
+    const bool any = receive();
+    pass_on();
+    return any;
+  };
+  while (!all_finished() && group_.await(now() + patience, heard)) {
+  }
+  Parcel last = close(std::move(own));
+  if (!tree_.is_root()) group_.send(Channel::steps, tree_.parent, to_bytes(last));
+  return std::move(*last.farewell);
+}
+
+Farewell Relay::finish_alone(Farewell own) { return *close(std::move(own)).farewell; }
+
+bool Relay::receive() {
+  if (tree_.children.empty()) return false;
+  bool any = false;
+  while (auto message = group_.receive(Channel::steps)) {
+    any = true;
+    Parcel parcel = parcel_from(std::move(message->bytes));
+    Source& source = sources_.at(message->source);
+    for (Sample& sample : parcel.samples) source.backlog.push(std::move(sample));
+    if (!parcel.farewell) continue;
+    source.finished = true;
+    join_into(farewells_, std::move(*parcel.farewell));
+  }
+  return any;
+}
+
+// The first step at which a sample ends in every source. None until each unfinished source has come that far.
+std::optional<std::int64_t> Relay::next_boundary() const {
+  constexpr auto kNone = std::numeric_limits<std::int64_t>::min();
+  std::int64_t boundary = kNone;
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (const auto& [rank, source] : sources_) {
+      if (source.backlog.empty() || source.backlog.last_step() < boundary) {
+        if (!source.finished) return std::nullopt;
+      } else if (const std::int64_t end = source.backlog.end_of(boundary); end > boundary) {
+        boundary = end;
+        moved = true;
+      }
+    }
+  }
+  return boundary == kNone ? std::nullopt : std::optional(boundary);
+}
+
+// Delivers the complete samples on rank 0, and elsewhere returns them.
+Parcel Relay::merge_complete() {
+  Parcel parcel;
+  while (const auto boundary = next_boundary()) {
+    std::optional<Sample> merged;
+    for (auto& [rank, source] : sources_) {
+      if (!source.backlog.empty()) join_into(merged, source.backlog.pop_through(*boundary));
+    }
+    if (tree_.is_root()) {
+      deliver_(*merged);
+    } else {
+      parcel.samples.push_back(std::move(*merged));
+    }
+  }
+  return parcel;
+}
+
+void Relay::pass_on() {
+  if (!tree_.is_root() && (!next_boundary() || group_.in_flight(Channel::steps) >= kMostInFlight)) return;
+  const Parcel parcel = merge_complete();
+  if (!tree_.is_root()) group_.send(Channel::steps, tree_.parent, to_bytes(parcel));
+}
+
+Parcel Relay::close(Farewell own) {
+  for (auto& [rank, source] : sources_) source.finished = true;
+  Parcel parcel = merge_complete();
+  if (farewells_) own.join(*farewells_);
+  parcel.farewell = std::move(own);
+  return parcel;
+}
+
+}  // namespace apex_hooks

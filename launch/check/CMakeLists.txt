@@ -1,0 +1,5 @@
+add_executable(apex_hooks_check main.cpp)
+set_target_properties(apex_hooks_check PROPERTIES OUTPUT_NAME apex-hooks-check)
+target_link_libraries(apex_hooks_check PRIVATE apex_hooks_checks)
+add_dependencies(apex_hooks_products apex_hooks_check)
+install(TARGETS apex_hooks_check)

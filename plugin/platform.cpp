@@ -1,0 +1,79 @@
+#include "plugin/platform.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include <apex_hooks/devices.h>
+
+#include "distributed/startup/combine.h"
+#include "hooks/cpu_peak.h"
+
+namespace apex_hooks {
+namespace {
+
+Seat seat_on(const DeviceIdentity& device) {
+  Seat seat = find_seat();
+  seat.threads = device.threads;
+  seat.gpus = device.uuids;
+  return seat;
+}
+
+// Noise only ever lowers a measurement, so the best of all the ranks with this kind of CPU is the truest.
+Peaks best_measured(Assembly& assembly, const std::string& cpu, const Peaks& own) {
+  using Rates = std::map<std::string, std::map<std::size_t, double>>;
+  Rates rates;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (own[i]) rates[cpu][i] = *own[i];
+  }
+  rates = combine(assembly, "peaks", rates, [](Rates& into, const Rates& more) {
+    for (const auto& [name, by_arithmetic] : more) {
+      for (const auto& [i, rate] : by_arithmetic) into[name][i] = std::max(into[name][i], rate);
+    }
+  });
+  Peaks best{};
+  for (const auto& [i, rate] : rates[cpu]) best[i] = rate;
+  return best;
+}
+
+}  // namespace
+
+Platform::Platform(Assembly& assembly, DeviceIdentity identity, std::optional<double> given_tflops)
+    : device(std::move(identity)), hardware(assembly, seat_on(device)), share(hardware.share()) {
+  const bool measures = !given_tflops && !device.is_accelerator;
+  const Peaks measured = best_measured(assembly, device.name, measures ? measure_core_peaks() : Peaks{});
+  if (given_tflops) {
+    share = 1;
+    peak = {.source = "given", .unit = "rank", .devices = static_cast<double>(assembly.size())};
+    peak.flops_per_second.fill(*given_tflops * 1e12);
+  } else if (measures) {
+    peak = {.source = "measured", .unit = "core", .devices = hardware.devices(), .flops_per_second = measured};
+  } else {
+    const auto known = find_device(device.name);
+    peak = {.source = known ? "table" : "unknown", .unit = "gpu", .devices = hardware.devices()};
+    if (known) peak.flops_per_second = known->peaks;
+  }
+}
+
+Findings Platform::unknown_peak() const {
+  if (std::ranges::any_of(peak.flops_per_second, &std::optional<double>::has_value)) return {};
+  return {{.status = Status::warn,
+           .what = fmt::format("no peak is known for '{}', so MFU is null", device.name),
+           .fix = "pass each rank's dense peak with --apex-peak-tflops"}};
+}
+
+AtPeak seconds_at_peak(const PerArithmetic<Flops>& tally, const Peaks& peaks) {
+  AtPeak seconds;
+  for (std::size_t i = 0; i < tally.size(); ++i) {
+    const auto at_peak = [&](std::int64_t flops) {
+      return flops == 0 ? 0.0 : static_cast<double>(flops) / peaks[i].value_or(std::nan(""));
+    };
+    seconds.model += at_peak(tally[i].model());
+    seconds.repeated += at_peak(tally[i].recompute + tally[i].duplicate);
+    seconds.masked += at_peak(tally[i].masked);
+  }
+  return seconds;
+}
+
+}  // namespace apex_hooks

@@ -1,0 +1,207 @@
+#include "plugin/steps/recorder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include "common/clock.h"
+#include "hooks/fingerprint.h"
+#include "plugin/platform.h"
+#include "plugin/steps/by_module.h"
+
+namespace apex_hooks {
+namespace {
+
+Readback take_spare(std::vector<Readback>& spares) {
+  if (spares.empty()) return {};
+  Readback readback = std::move(spares.back());
+  spares.pop_back();
+  return readback;
+}
+
+std::int64_t peak_resident_bytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return std::int64_t{usage.ru_maxrss} * 1024;
+}
+
+std::function<double()> seconds_blocked_in(const MpiActivity* mpi) {
+  if (mpi == nullptr) return {};
+  return [mpi] { return static_cast<double>(mpi->trainer_nanoseconds) * 1e-9; };
+}
+
+}  // namespace
+
+Recorder::Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
+                   std::function<void(Sample)> emit)
+    : options_(options),
+      grid_(std::move(grid)),
+      rank_(rank),
+      mpi_(mpi),
+      emit_(std::move(emit)),
+      clock_(std::move(device), seconds_blocked_in(mpi)),
+      step_(options.first_step),
+      totals_{.first_step = step_, .last_step = step_ - 1, .slowest_rank = rank} {}
+
+void Recorder::open(StepClock::Label label) {
+  declares_waits_ = declares_waits_ || clock_.kind_of(label) == StepClock::Kind::waiting;
+  clock_.open(label);
+  if (clock_.kind_of(label) == StepClock::Kind::pause) book_work();
+}
+
+void Recorder::close(StepClock::Label label) {
+  clock_.close(label);
+  if (clock_.kind_of(label) == StepClock::Kind::pause) book_work();
+}
+
+// Gives the work since the last call to the step or pause that had it, and notes who has what comes next.
+void Recorder::book_work() {
+  const Tally tally = meter_.take();
+  WideFlops flops;
+  for (const Flops& part : tally) flops += part;
+  MpiTotals mpi;
+  if (mpi_ != nullptr) mpi = {mpi_->calls, mpi_->bytes, mpi_->nanoseconds};
+
+  if (pause_) {
+    paused_flops_[clock_.name_of(*pause_)] += flops.model() + flops.recompute + flops.duplicate;
+  } else {
+    open_.flops += flops;
+    open_.at_peak += seconds_at_peak(tally, binding_.peaks);
+    open_.mpi_calls += mpi.calls - mpi_so_far_.calls;
+    open_.mpi_bytes += mpi.bytes - mpi_so_far_.bytes;
+    open_.mpi_seconds += static_cast<double>(mpi.nanoseconds - mpi_so_far_.nanoseconds) * 1e-9;
+  }
+  mpi_so_far_ = mpi;
+
+  const bool paused = clock_.kind_of(clock_.current()) == StepClock::Kind::pause;
+  if (paused != pause_.has_value()) meter_.set_paused(paused);
+  pause_ = paused ? std::optional(clock_.current()) : std::nullopt;
+}
+
+void Recorder::sight(const std::string& kind, const std::string& key, std::string message) {
+  sight_in(open_, key, {kind, step_, rank_, std::move(message)});
+}
+
+void Recorder::sight_in(Sample& sample, const std::string& key, Sighting sighting) {
+  if (rate_limit_.allows(key, now())) merge(sample.sightings, {{key, std::move(sighting)}});
+}
+
+void Recorder::end_step(const StepInput& input) {
+  book_work();
+  meter_.close_step();
+  Ended& ended = ended_.emplace_back(Ended{std::exchange(open_, {}), input});
+  clock_.end_step();
+
+  Sample& sample = ended.sample;
+  sample.first_step = sample.last_step = step_++;
+  sample.ended = unix_time();
+  sample.devices = binding_.devices;
+  sample.tokens = Amount::of(input.tokens, grid_);
+  sample.samples = Amount::of(input.samples, grid_);
+  if (sample.last_step == options_.first_step && !options_.model_config.empty()) {
+    sample.first = {sample.tokens, sample.samples, sample.flops.masked, work_by_module(meter_.by_weight())};
+  }
+  if (input.loss_on_device != nullptr) {
+    Readback readback = take_spare(spare_losses_);
+    readback.start(*input.loss_on_device);
+    ended.loss = std::move(readback);
+  }
+  watch_weights(ended);
+}
+
+void Recorder::watch_weights(Ended& ended) {
+  if (binding_.weights.empty()) return;
+  Sample& sample = ended.sample;
+  const auto& [name, view] = binding_.weights[next_weight_++ % binding_.weights.size()];
+  if (view.was_replaced()) {
+    sight_in(sample, "rebind",
+             {"rebind", sample.last_step, rank_,
+              fmt::format("{} was replaced or moved after attach(), so the checks and counts are of other weights: "
+                          "call hooks.rebind(model) after such a change",
+                          name)});
+  }
+
+  const auto slice = binding_.rotation.slice_for(sample.last_step);
+  if (!slice) return;
+  const Binding::Weight& weight = binding_.weights[slice->weight];
+  Imprint imprint{.step = sample.last_step, .shard = slice->shard, .tensor = weight.name, .rank = rank_};
+  Readback readback = take_spare(spare_slices_);
+  const WeightView::Read read = weight.view.read(slice->start, slice->bytes, imprint.hash, readback);
+  if (read == WeightView::Read::started) ended.slice = std::move(readback);
+  if (read != WeightView::Read::impossible) sample.imprints.push_back(std::move(imprint));
+}
+
+bool Recorder::poll() {
+  for (; !ended_.empty(); ended_.pop_front()) {
+    Ended& ended = ended_.front();
+    if (!ended.times) ended.times = clock_.poll();
+    if (!ended.times || (ended.loss && !ended.loss->is_ready()) || (ended.slice && !ended.slice->is_ready()))
+      return false;
+    complete(ended);
+  }
+  clock_.poll();  // the marks of the open step
+  return clock_.is_drained();
+}
+
+void Recorder::complete(Ended& ended) {
+  Sample& sample = ended.sample;
+  if (ended.loss) ended.input.loss = spare_losses_.emplace_back(std::move(*ended.loss)).number();
+  if (ended.slice)
+    sample.imprints.front().hash = fingerprint_bytes(spare_slices_.emplace_back(std::move(*ended.slice)).bytes());
+  if (const auto& [tokens, samples, loss, on_device] = ended.input; loss) {
+    sample.loss = LossMean::of(*loss, tokens, samples);
+    if (!std::isfinite(*loss) && tokens != 0) {  // the mean over no tokens is NaN, and harmless
+      sight_in(sample, "nonfinite",
+               {"nonfinite", sample.last_step, rank_,
+                fmt::format("the loss is {}", std::isnan(*loss) ? "NaN" : "infinite")});
+    }
+  }
+
+  sample.seconds = sample.rank_seconds = std::max(ended.times->seconds, 0.0);
+  sample.slowest_rank = rank_;
+  sample.waiting = std::min(ended.times->waiting, sample.seconds);
+  sample.phases = std::move(ended.times->phases);
+  sample.ranks_seeing_mpi = mpi_ != nullptr ? 1 : 0;
+  if (declares_waits_ || sample.waiting > 0) {
+    const double busy = sample.seconds - sample.waiting;
+    sample.ranks_seeing_waits = 1;
+    sample.busy[grid_.place(kPipeline)] = {.most = busy, .rank = rank_, .total = busy};
+  }
+
+  if (window_) {
+    window_->append(sample);
+  } else {
+    window_ = std::move(sample);
+  }
+  if (window_->last_step % options_.every == 0) emit_window();
+}
+
+void Recorder::emit_window() {
+  totals_.append_totals(*window_);
+  emit_(std::move(*window_));
+  window_.reset();
+}
+
+Farewell Recorder::finish() {
+  if (window_) emit_window();
+  const std::vector<WeightWork> work = meter_.by_weight();
+  Farewell farewell{.totals = totals_,
+                    .host_memory = {peak_resident_bytes(), rank_},
+                    .device_memory = {clock_.device().peak_bytes().value_or(0), rank_},
+                    .modules = work_by_module(work),
+                    .expert_tokens = tokens_by_expert(work, *binding_.declarations, grid_),
+                    .busiest = {{rank_, totals_.last_step - totals_.first_step + 1, totals_.seconds, totals_.waiting,
+                                 totals_.flops.model()}},
+                    .uncounted = meter_.uncounted(),
+                    .unread_masks = meter_.unread_masks()};
+  farewell.totals.devices = binding_.devices;
+  farewell.totals.sightings = open_.sightings;
+  for (const auto& [name, elements] : binding_.counted_here) farewell.modules[name].parameters = elements;
+  for (const auto& [name, seconds] : clock_.pauses()) farewell.pauses[name] = {seconds, paused_flops_[name]};
+  return farewell;
+}
+
+}  // namespace apex_hooks

@@ -1,0 +1,104 @@
+// Turns one rank's steps into samples. Nothing here waits or talks to another rank.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <apex_hooks/options.h>
+
+#include "distributed/pmpi/activity.h"
+#include "distributed/steps/farewell.h"
+#include "hooks/meter.h"
+#include "hooks/step/step_clock.h"
+#include "plugin/events/rate_limit.h"
+#include "plugin/steps/binding.h"
+
+namespace apex_hooks {
+
+/// A step as the job gave it.
+struct StepInput {
+  std::optional<std::int64_t> tokens = {};
+  std::optional<std::int64_t> samples = {};
+  std::optional<double> loss = {};
+  const at::Tensor* loss_on_device = nullptr;
+};
+
+class Recorder {
+ public:
+  /// `emit` gets a sample for every `options.every` steps, once the device has finished them. `mpi` may be null.
+  Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
+           std::function<void(Sample)> emit);
+
+  Meter& meter() { return meter_; }
+  StepClock& clock() { return clock_; }
+  void bind(Binding binding) { binding_ = std::move(binding); }
+
+  /// The number of the step that is open.
+  std::int64_t step() const { return step_; }
+
+  void open(StepClock::Label label);
+  void close(StepClock::Label label);
+  void log(std::string_view name, double value) { open_.metrics[std::string(name)] += Mean::of(value); }
+
+  /// Adds an event to the open step, unless one with the same `key` was added lately.
+  void sight(const std::string& kind, const std::string& key, std::string message);
+
+  void end_step(const StepInput& input);
+
+  /// Emits what the device has finished. True if nothing is left.
+  bool poll();
+
+  /// Emits a last, shorter sample if one is due. Work since the last step is left out.
+  Farewell finish();
+
+ private:
+  // A step that has ended on the host.
+  struct Ended {
+    Sample sample;
+    StepInput input;
+    std::optional<StepTimes> times = {};
+    std::optional<Readback> loss = {};
+    std::optional<Readback> slice = {};
+  };
+  struct MpiTotals {
+    std::int64_t calls = 0;
+    std::int64_t bytes = 0;
+    std::int64_t nanoseconds = 0;
+  };
+
+  void book_work();
+  void watch_weights(Ended& ended);
+  void complete(Ended& ended);
+  void emit_window();
+  void sight_in(Sample& sample, const std::string& key, Sighting sighting);
+
+  const Options& options_;
+  Grid grid_;
+  int rank_;
+  MpiActivity* mpi_;
+  std::function<void(Sample)> emit_;
+  Meter meter_;
+  StepClock clock_;
+  Binding binding_;
+
+  std::int64_t step_;
+  Sample open_;
+  std::optional<StepClock::Label> pause_;
+  bool declares_waits_ = false;
+  MpiTotals mpi_so_far_;
+  std::size_t next_weight_ = 0;
+  RateLimit rate_limit_;
+
+  std::deque<Ended> ended_;
+  std::vector<Readback> spare_losses_;
+  std::vector<Readback> spare_slices_;
+  std::optional<Sample> window_;
+  Sample totals_;
+  std::map<std::string, WideCount> paused_flops_;
+};
+
+}  // namespace apex_hooks

@@ -1,0 +1,196 @@
+#include "plugin/steps/run.h"
+
+#include <fmt/format.h>
+
+#include "common/clock.h"
+#include "common/names.h"
+#include "distributed/launcher.h"
+#include "plugin/events/watchdog.h"
+
+namespace apex_hooks {
+namespace {
+
+constexpr double kSecondsBetweenExchanges = 0.1;
+constexpr const char* kStartup = "startup";
+
+// Keeps the hooks' own MPI calls out of the job's figures.
+class Muted {
+ public:
+  explicit Muted(MpiActivity* mpi) : mpi_(mpi) {
+    if (mpi_ != nullptr) mpi_->muted = std::this_thread::get_id();
+  }
+  ~Muted() {
+    if (mpi_ != nullptr) mpi_->muted = std::thread::id();
+  }
+
+ private:
+  MpiActivity* mpi_;
+};
+
+}  // namespace
+
+Run::Run(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device, Chronicle chronicle,
+         double startup_seconds)
+    : inspector_(inspector),
+      group_(group),
+      grid_(grid),
+      startup_seconds_(startup_seconds),
+      started_(now() - startup_seconds),
+      chronicle_(std::move(chronicle)),
+      relay_(group, [this](const Sample& sample) { chronicle_.add(sample); }) {
+  if (mpi_ != nullptr) mpi_->trainer = opening_thread_;
+  const Options& options = inspector.options();
+  recorder_.emplace(options, grid, inspector.assembly().rank(), std::move(device), mpi_,
+                    [this](Sample sample) { relay_.add(std::move(sample)); });
+  if (options.hang_timeout <= 0 || std::ranges::count(options.skip, "hang") > 0) return;
+
+  // A pause in which operators still run, such as a long evaluation, is no hang.
+  const auto progress = [this] {
+    std::uint64_t marker = 0;
+    safely([&] {
+      const bool paused = recorder_->clock().kind_of(recorder_->clock().current()) == StepClock::Kind::pause;
+      marker = recorder_->step() + (paused ? ~recorder_->meter().activity() : 0);
+    });
+    return marker;
+  };
+  watchdog_ = start_watchdog(options.hang_timeout, progress, [this] { safely([&] { report_hang(); }); });
+}
+
+template <class Work>
+void Run::safely(const Work& work) {
+  const std::scoped_lock lock(mutex_);
+  if (!recorder_) return;
+  try {
+    work();
+  } catch (const std::exception& error) {
+    warn(fmt::format("the hooks lost some figures, and training goes on: {}", first_line_of(error.what())));
+  }
+}
+
+// Through the next sample, and so into the log. That may be what is broken, so other ranks also print it.
+void Run::warn(const std::string& message) {
+  constexpr std::size_t kMostWarnings = 16;
+  if (warnings_.size() == kMostWarnings || !warnings_.insert(message).second) return;
+  if (const int rank = inspector_.assembly().rank(); rank == 0) {
+    chronicle_.announce({"warning", recorder_->step(), rank, message});
+  } else {
+    print_from(rank, message);
+    recorder_->sight("warning", message, message);
+  }
+}
+
+void Run::bind(Binding binding, const std::vector<NamedWeight>& weights, std::unique_ptr<Device> device) {
+  const std::scoped_lock lock(mutex_);
+  if (!recorder_) return;
+  const auto replicated = [declarations = binding.declarations](const std::string& name) {
+    Declarations::Said said;
+    declarations->look_up(name, said);
+    return (said.split & kTensor) == 0;
+  };
+  recorder_->meter().bind(weights, replicated, grid_.place(kTensor) != 0);
+  recorder_->bind(std::move(binding));
+  if (!device) return;
+  await_device(inspector_.options().timeout);
+  if (recorder_->clock().is_drained()) recorder_->clock().move_to(std::move(device));
+}
+
+void Run::step(const StepInput& input) {
+  safely([&] {
+    recorder_->end_step(input);
+    recorder_->poll();
+    if (now() >= next_exchange_ && relay_.has_news()) exchange();
+  });
+}
+
+void Run::exchange() {
+  next_exchange_ = now() + kSecondsBetweenExchanges;
+  if (!may_use_group()) {
+    warn(
+        "step() is called on a thread that this job's MPI does not allow to call it, so records wait until finish(). "
+        "Start MPI with apex_hooks::init_mpi()");
+    return;
+  }
+  const Muted muted(mpi_);
+  relay_.exchange();
+}
+
+bool Run::may_use_group() const {
+  return group_.access() == Access::any_thread || std::this_thread::get_id() == opening_thread_;
+}
+
+void Run::log(std::string_view name, double value) {
+  safely([&] { recorder_->log(name, value); });
+}
+
+void Run::sight(const std::string& kind, const std::string& key, const std::string& message) {
+  safely([&] { recorder_->sight(kind, key, message); });
+}
+
+StepClock::Label Run::open(StepClock::Kind kind, std::string_view name) {
+  StepClock::Label label = 0;
+  safely([&] { recorder_->open(label = recorder_->clock().label(kind, name)); });
+  return label;
+}
+
+void Run::close(StepClock::Label label) {
+  safely([&] { recorder_->close(label); });
+}
+
+std::string Run::pause_name_for(const std::string& call) {
+  const std::scoped_lock lock(mutex_);
+  return recorder_ && recorder_->step() == inspector_.options().first_step ? kStartup : call;
+}
+
+void Run::report_hang() {
+  const StepClock& clock = recorder_->clock();
+  constexpr const char* kDoing[] = {"computing", "in the phase '{}'", "waiting for other ranks", "in the pause '{}'"};
+  const std::string module = recorder_->meter().last_module();
+  std::string place = fmt::format(fmt::runtime(kDoing[static_cast<int>(clock.kind_of(clock.current()))]),
+                                  clock.name_of(clock.current()));
+  if (!module.empty()) place += ", last in " + module;
+  if (mpi_ != nullptr) {
+    const char* call = mpi_->current_call;
+    place += call != nullptr ? fmt::format(", inside {}", call) : ", not in any MPI call";
+  }
+  const int rank = inspector_.assembly().rank();
+  const std::string message = fmt::format("no step for {} s: rank {} is in step {}, {}",
+                                          inspector_.options().hang_timeout, rank, recorder_->step(), place);
+  if (rank == 0) {
+    chronicle_.announce({"hang", recorder_->step(), rank, message});
+  } else {
+    print_from(rank, "hang: " + message);
+    recorder_->sight("hang", "hang " + place, message);  // logged if the job recovers
+  }
+}
+
+void Run::await_device(double patience) {
+  group_.await(now() + patience, [&] { return recorder_->poll(); });
+}
+
+void Run::finish(double patience, bool summarise) {
+  // exit() can be called from a signal handler that interrupted a call which holds the lock.
+  const std::unique_lock lock(mutex_, std::chrono::seconds(1));
+  if (!lock || !recorder_) return;
+  watchdog_.request_stop();
+  constexpr double kLeastPatience = 1;  // for what is local: the device and the sinks
+  try {
+    await_device(std::max(patience, kLeastPatience));
+  } catch (const std::exception& error) {
+    warn(fmt::format("the last steps could not be read from the device: {}", first_line_of(error.what())));
+  }
+  try {
+    Farewell own = recorder_->finish();
+    own.wall_seconds = now() - started_;
+    own.pauses[kStartup].seconds += startup_seconds_;
+    const Muted muted(mpi_);
+    const Farewell all =
+        may_use_group() ? relay_.finish(std::move(own), patience) : relay_.finish_alone(std::move(own));
+    if (summarise) chronicle_.summarise(all);
+  } catch (const std::exception& error) {
+    warn(fmt::format("the summary is lost: {}", first_line_of(error.what())));
+  }
+  recorder_.reset();
+  inspector_.flush(std::max(patience, kLeastPatience));
+}
+
+}  // namespace apex_hooks
