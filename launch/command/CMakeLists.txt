@@ -1,5 +1,6 @@
 add_executable(apex_hooks_command
   main.cpp
+  check.cpp
   command.cpp
   estimate.cpp
   estimate_output.cpp

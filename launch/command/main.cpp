@@ -23,6 +23,7 @@ const std::vector<Subcommand> kSubcommands = {
     {"estimate", estimate, "exact parameters and FLOPs, and memory, from a model's config",
      "config.json --seq-len 8192"},
     {"params", params, "parameters of a GPT-style model, by rule of thumb", "-l 12 -hs 768 --moe -e 512"},
+    {"check", check, "check a job's ranks, hosts and network, under its launcher", "--threads 8"},
     {"report", report, "a run's MFU and where its time went, from its log", "run.jsonl --html run.html"},
 };
 
