@@ -19,7 +19,7 @@ apex_hooks_room(plugin
   steps/chronicle.cpp
   steps/recorder.cpp
   steps/rotation.cpp
-  steps/run.cpp)
+  steps/live_run.cpp)
 target_link_libraries(apex_hooks_plugin PUBLIC apex_hooks_checks apex_hooks_hooks apex_hooks_estimators)
 
 # One shared library, because a process must hold exactly one operator tap.

@@ -11,7 +11,7 @@
 
 #include "plugin/checks/inspector.h"
 #include "plugin/platform.h"
-#include "plugin/steps/run.h"
+#include "plugin/steps/live_run.h"
 
 namespace apex_hooks {
 
@@ -29,7 +29,7 @@ class Session {
 
   ~Session();
 
-  Run& run() { return *run_; }
+  LiveRun& run() { return *run_; }
   void step(const Step& step);
   void expect(const std::string& name, const at::Tensor& tensor, std::string_view pattern, const TensorKind& kind);
   ParameterCounts parameters() const { return counts_; }
@@ -68,7 +68,7 @@ class Session {
   Dims step_dims_;
   std::atomic<bool> step_dims_are_stale_ = true;
   bool failed_ = false;
-  std::optional<Run> run_;
+  std::optional<LiveRun> run_;
 };
 
 }  // namespace apex_hooks

@@ -1,4 +1,4 @@
-#include "plugin/steps/run.h"
+#include "plugin/steps/live_run.h"
 
 #include <fmt/format.h>
 
@@ -29,8 +29,8 @@ class Muted {
 
 }  // namespace
 
-Run::Run(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device, Chronicle chronicle,
-         double startup_seconds)
+LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device,
+                 Chronicle chronicle, double startup_seconds)
     : inspector_(inspector),
       group_(group),
       grid_(grid),
@@ -57,7 +57,7 @@ Run::Run(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<D
 }
 
 template <class Work>
-void Run::safely(const Work& work) {
+void LiveRun::safely(const Work& work) {
   const std::scoped_lock lock(mutex_);
   if (!recorder_) return;
   try {
@@ -68,7 +68,7 @@ void Run::safely(const Work& work) {
 }
 
 // Through the next sample, and so into the log. That may be what is broken, so other ranks also print it.
-void Run::warn(const std::string& message) {
+void LiveRun::warn(const std::string& message) {
   constexpr std::size_t kMostWarnings = 16;
   if (warnings_.size() == kMostWarnings || !warnings_.insert(message).second) return;
   if (const int rank = inspector_.assembly().rank(); rank == 0) {
@@ -79,7 +79,7 @@ void Run::warn(const std::string& message) {
   }
 }
 
-void Run::bind(Binding binding, const std::vector<NamedWeight>& weights, std::unique_ptr<Device> device) {
+void LiveRun::bind(Binding binding, const std::vector<NamedWeight>& weights, std::unique_ptr<Device> device) {
   const std::scoped_lock lock(mutex_);
   if (!recorder_) return;
   const auto replicated = [declarations = binding.declarations](const std::string& name) {
@@ -94,7 +94,7 @@ void Run::bind(Binding binding, const std::vector<NamedWeight>& weights, std::un
   if (recorder_->clock().is_drained()) recorder_->clock().move_to(std::move(device));
 }
 
-void Run::step(const StepInput& input) {
+void LiveRun::step(const StepInput& input) {
   safely([&] {
     recorder_->end_step(input);
     recorder_->poll();
@@ -102,7 +102,7 @@ void Run::step(const StepInput& input) {
   });
 }
 
-void Run::exchange() {
+void LiveRun::exchange() {
   next_exchange_ = now() + kSecondsBetweenExchanges;
   if (!may_use_group()) {
     warn(
@@ -114,34 +114,34 @@ void Run::exchange() {
   relay_.exchange();
 }
 
-bool Run::may_use_group() const {
+bool LiveRun::may_use_group() const {
   return group_.access() == Access::any_thread || std::this_thread::get_id() == opening_thread_;
 }
 
-void Run::log(std::string_view name, double value) {
+void LiveRun::log(std::string_view name, double value) {
   safely([&] { recorder_->log(name, value); });
 }
 
-void Run::sight(const std::string& kind, const std::string& key, const std::string& message) {
+void LiveRun::sight(const std::string& kind, const std::string& key, const std::string& message) {
   safely([&] { recorder_->sight(kind, key, message); });
 }
 
-StepClock::Label Run::open(StepClock::Kind kind, std::string_view name) {
+StepClock::Label LiveRun::open(StepClock::Kind kind, std::string_view name) {
   StepClock::Label label = 0;
   safely([&] { recorder_->open(label = recorder_->clock().label(kind, name)); });
   return label;
 }
 
-void Run::close(StepClock::Label label) {
+void LiveRun::close(StepClock::Label label) {
   safely([&] { recorder_->close(label); });
 }
 
-std::string Run::pause_name_for(const std::string& call) {
+std::string LiveRun::pause_name_for(const std::string& call) {
   const std::scoped_lock lock(mutex_);
   return recorder_ && recorder_->step() == inspector_.options().first_step ? kStartup : call;
 }
 
-void Run::report_hang() {
+void LiveRun::report_hang() {
   const StepClock& clock = recorder_->clock();
   constexpr const char* kDoing[] = {"computing", "in the phase '{}'", "waiting for other ranks", "in the pause '{}'"};
   const std::string module = recorder_->meter().last_module();
@@ -163,11 +163,11 @@ void Run::report_hang() {
   }
 }
 
-void Run::await_device(double patience) {
+void LiveRun::await_device(double patience) {
   group_.await(now() + patience, [&] { return recorder_->poll(); });
 }
 
-void Run::finish(double patience, bool summarise) {
+void LiveRun::finish(double patience, bool summarise) {
   // exit() can be called from a signal handler that interrupted a call which holds the lock.
   const std::unique_lock lock(mutex_, std::chrono::seconds(1));
   if (!lock || !recorder_) return;

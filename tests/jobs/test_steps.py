@@ -1,0 +1,163 @@
+"""Faults planted in a running job: events name the right rank, and the hooks never change or stall the training."""
+
+import json
+import re
+
+import pytest
+
+FAULT_STEP = 40
+STEPS = 100
+FLOPS = 2 * (2 * 8 * 16 * 16)  # of one rank's step: the input needs no gradient
+
+
+@pytest.fixture
+def job(run):
+    def job(fault, where, *flags, ranks=3, hooks=True, log="run.jsonl", **env):
+        flags = [*(["--apex-hooks"] if hooks else []), "--apex-log", log, *flags]
+        settings = {name.upper(): str(value) for name, value in env.items()}
+        return run("steps_job", fault, where, *flags, ranks=ranks, env=settings, limit=90)
+
+    return job
+
+
+def losses(result):
+    assert result.returncode == 0, result.stderr
+    return sorted(re.findall(r"rank \d+ losses \w+", result.stderr))
+
+
+@pytest.fixture
+def plain_losses(job, _cache=[]):  # noqa: B006
+    if not _cache:
+        _cache += losses(job("plain", "none", hooks=False))
+    assert len(_cache) == 3
+    return _cache
+
+
+def events(records, kind):
+    return [event for event in records("event") if event["kind"] == kind]
+
+
+def assert_whole(records, ranks=3, steps=STEPS, log="run.jsonl"):
+    logged = records("step", log)
+    assert [step["step"] for step in logged] == list(range(1, steps + 1))
+    assert {(step["tokens"], step["flops"]["model"]) for step in logged} == {(8 * ranks, FLOPS * ranks)}
+    assert records("summary", log)[-1]["steps"] == steps
+
+
+def test_without_the_flag_nothing_is_written(job, tmp_path):
+    assert job("plain", "none", hooks=False, ranks=None).stdout == ""
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_l1_metrics_merge_by_name_and_mpi_is_timed(job, records):
+    job("plain", "none")
+    step = records("step")[-1]
+    assert step["metrics"] == {"accuracy": 0.5, "lr": 0.1}
+    assert (step["mpi"]["calls"], step["mpi"]["bytes"]) == (3 * 2, 3 * 4 * (16 * 16 + 16))
+    assert step["time"]["waiting"] == pytest.approx(step["mpi"]["seconds"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "fault", ["finalize_first", "init_mpi", "twice", "fork", "locale", "stdout_closed", "callback_throws"]
+)
+def test_the_log_is_whole_and_the_losses_are_unchanged(job, records, plain_losses, fault):
+    assert losses(job(fault, "all")) == plain_losses
+    assert_whole(records)
+
+
+def test_a_sink_that_blocks_holds_up_nothing(job, records, plain_losses):
+    assert losses(job("callback_blocks", 0)) == plain_losses
+    assert_whole(records)
+    assert records("summary")[0]["wall_seconds"] < 60
+
+
+def test_a_full_disk_costs_one_warning(job, tmp_path, plain_losses):
+    result = job("disk_full", 0, step_ms=5)
+    assert losses(result) == plain_losses
+    assert result.stderr.count("File too large") == 1
+    assert [json.loads(line) for line in (tmp_path / "run.jsonl").read_text().split("\n")[:-1]]
+
+
+def test_a_removed_log_folder_costs_one_warning(job, tmp_path, plain_losses):
+    (tmp_path / "logs").mkdir()
+    result = job("log_removed", 0, log="logs/run.jsonl", step_ms=15)
+    assert losses(result) == plain_losses
+    assert result.stderr.count("logs/run.jsonl") == 1
+
+
+def test_a_job_without_mpi_of_its_own_can_just_exit(job, records):
+    assert len(losses(job("no_mpi_of_its_own", "all"))) == 3
+    assert_whole(records)
+
+
+def test_a_job_can_be_a_part_of_the_world(job, records):
+    assert len(losses(job("subset", 0))) == 2
+    assert_whole(records, ranks=2)
+
+
+def test_unrelated_ranks_each_have_a_log(job, records):
+    assert len(losses(job("self", "all", "--apex-group", "self", ranks=2))) == 2
+    for rank in range(2):
+        assert_whole(records, ranks=1, log=f"run.rank{rank}.jsonl")
+
+
+def test_serialized_mpi_is_left_alone(job, records, plain_losses):
+    result = job("serialized", "all")
+    assert losses(result) == plain_losses
+    assert result.stderr.count("init_mpi") == 1
+    assert_whole(records, ranks=1)
+    assert {step["ranks"] for step in records("step")} == {1}
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_ranks_may_take_different_numbers_of_steps(job, records, rank):
+    assert len(losses(job("fewer_steps", rank))) == 3
+    covered = [(step.get("ranks", 3), step["tokens"]) for step in records("step")]
+    assert covered == [(3, 24)] * FAULT_STEP + [(2, 16)] * (STEPS - FAULT_STEP)
+
+
+def test_a_rank_ten_thousand_steps_behind(job, records):
+    assert len(losses(job("behind", 1, ranks=2, steps=10_000))) == 2
+    assert_whole(records, ranks=2, steps=10_000)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("fault", ["throw", "exit", "sigterm", "sigkill"])
+def test_a_rank_that_dies_hangs_nothing_and_loses_under_a_second(job, records, fault, rank):
+    assert job(fault, rank, ranks=2, step_ms=50).returncode != 0
+    assert records("step")[-1]["step"] >= FAULT_STEP - 1000 // 50
+
+
+def test_a_slow_rank_is_a_straggler_and_a_slowdown(job, records):
+    job("slow", 2, step_ms=5)
+    for kind in ("straggler", "slowdown"):
+        (event,) = events(records, kind)
+        assert event["rank"] == 2 and event["host"] and FAULT_STEP < event["step"] <= FAULT_STEP + 50
+
+
+def test_the_first_nan_loss_is_placed(job, records):
+    job("nan_loss", 1)
+    assert [(event["rank"], event["step"]) for event in events(records, "nonfinite")] == [(1, FAULT_STEP)]
+    assert records("step")[-1]["loss"] is None
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_drift_is_named_within_one_rotation(job, records, rank):
+    job("drift", rank)
+    (event,) = events(records, "divergence")
+    assert event["rank"] == rank and "bias" in event["message"]
+    assert FAULT_STEP <= event["step"] < FAULT_STEP + records("parameters")[0]["rotation_steps"]
+
+
+def test_in_a_hang_the_odd_rank_stands_out_and_nothing_is_killed(job, records, plain_losses):
+    result = job("hang", 1, "--apex-hang-timeout", 1.5)
+    assert losses(result) == plain_losses
+    for rank, place in enumerate(["inside MPI_Allreduce", "not in any MPI call", "inside MPI_Allreduce"]):
+        assert re.search(f"rank {rank} is in step {FAULT_STEP}, computing, last in weight, {place}", result.stderr)
+    assert [event["rank"] for event in events(records, "hang") if "not in any" in event["message"]] == [1]
+
+
+def test_a_healthy_crowded_job_raises_no_event(job, records):
+    assert len(losses(job("plain", "none", ranks=8, steps=2000))) == 8
+    assert_whole(records, ranks=8, steps=2000)
+    assert records("event") == []
