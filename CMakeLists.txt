@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.25...3.31)
 project(ApexHooks VERSION 0.1.0 LANGUAGES C CXX)
 
 option(APEX_HOOKS_BUILD_EXAMPLES "Build train and the short examples" ${PROJECT_IS_TOP_LEVEL})

@@ -38,7 +38,7 @@ function(apex_hooks_gtest name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "")
   apex_hooks_test_program(${name} ${arg_UNPARSED_ARGUMENTS})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main rapidcheck)
-  apex_hooks_register_test(${name} LABEL "${arg_LABEL}" COMMAND ${name} --gtest_brief=1)
+  apex_hooks_register_test(${name} LABEL ${arg_LABEL} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
 # apex_hooks_pytest(test_NAME.py [LABEL gpu]) registers a file of tests that drive whole programs.

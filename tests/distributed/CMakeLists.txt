@@ -14,7 +14,7 @@ target_link_libraries(mpi_ranks PUBLIC group_suite)
 function(group_suite_under_mpirun name ranks)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "LABEL" "SOURCES;LIBRARIES")
   apex_hooks_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES mpi_ranks group_suite ${arg_LIBRARIES})
-  apex_hooks_register_test(${name} LABEL "${arg_LABEL}" COMMAND mpirun -np ${ranks} $<TARGET_FILE:${name}> --gtest_brief=1)
+  apex_hooks_register_test(${name} LABEL ${arg_LABEL} COMMAND mpirun -np ${ranks} $<TARGET_FILE:${name}> --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES TIMEOUT 180)
 endfunction()
 
