@@ -11,7 +11,7 @@ namespace apex_hooks::tap {
 namespace {
 
 // Python's checkpoint without re-entry runs its forward again under hooks that catch the saved tensors.
-bool under_saved_tensor_hooks() { return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty(); }
+std::size_t saved_tensor_hooks() { return at::SavedTensorDefaultHooks::get_tls_state().stack.size(); }
 
 // Only there is forward-mode differentiation switched off as well.
 bool in_python_function_forward() {
@@ -63,16 +63,20 @@ void Visit::enter(const Call& call, bool grad_mode) {
   if (!note_.tentative) return;
   // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
   // is inside another Function, whose number the note then has.
-  const bool repeats = signature_of(call) == note_.signature;
-  is_checkpoint_ = grad_mode ? repeats || !keeps_graph_ : repeats && note_.sequence != sequence_;
+  is_checkpoint_ = signature_of(call) == note_.signature && (grad_mode || note_.sequence != sequence_);
+  hooks_at_start_ = saved_tensor_hooks();
 }
 
-// Backward runs with gradients off, unless it creates a graph, and then it also keeps the old one.
 Phase Visit::phase_of(const Call& call, bool grad_mode) const {
-  if (call.op.formula->is_backward) return Phase::backward;
-  const bool again = is_checkpoint_ || (grad_mode ? !keeps_graph_ || under_saved_tensor_hooks()
-                                                  : in_python_function_forward() && under_saved_tensor_hooks());
-  return again ? Phase::recompute : Phase::backward;
+  return !call.op.formula->is_backward && runs_forward_again(grad_mode) ? Phase::recompute : Phase::backward;
+}
+
+bool Visit::runs_forward_again(bool grad_mode) const {
+  if (is_checkpoint_ && saved_tensor_hooks() >= hooks_at_start_) return true;
+  if (!grad_mode) return in_python_function_forward() && saved_tensor_hooks() > 0;
+  // Gradients are also on in a backward that creates a graph. That keeps the old graph, except under functorch.
+  const bool is_derivative = has_note_ && !note_.tentative;
+  return saved_tensor_hooks() > 0 || (!keeps_graph_ && !is_derivative);
 }
 
 const Visit::Surroundings& Visit::surroundings() {
@@ -92,8 +96,8 @@ const Visit::Surroundings& Visit::surroundings() {
 
 std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
   if (!has_note_ || !is_first_ || note_.no_grad == 0 || !note_.tentative) return 0;
-  if (is_checkpoint_) return phase == Phase::recompute ? flops : 0;
-  if (phase != Phase::backward || note_.sequence != sequence_) return 0;
+  if (phase == Phase::recompute) return is_checkpoint_ || saved_tensor_hooks() == 0 ? flops : 0;
+  if (note_.sequence != sequence_) return 0;
   const std::int64_t reclaimed = std::min(flops, note_.no_grad);
   note_.no_grad -= reclaimed;
   return reclaimed;

@@ -41,6 +41,7 @@ class Visit {
 
  private:
   void enter(const Call& call, bool grad_mode);
+  bool runs_forward_again(bool grad_mode) const;
 
   const torch::autograd::Node* node_ = nullptr;
   std::uint64_t sequence_ = 0;
@@ -51,6 +52,7 @@ class Visit {
   bool has_note_ = false;
   bool is_first_ = false;
   bool is_checkpoint_ = false;  // a custom Function that is running its forward again
+  std::size_t hooks_at_start_ = 0;
   bool recomputing_ = false;
   std::optional<Surroundings> surroundings_;
 
