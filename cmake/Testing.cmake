@@ -14,7 +14,7 @@ function(apex_hooks_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "TORCH" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${APEX_HOOKS_TEST_BIN})
-  target_compile_options(${name} PRIVATE -O0)
+  target_compile_options(${name} PRIVATE -O0 -pthread) # MPI adds -pthread, and the precompiled header must match
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} fmt::fmt)
   if(arg_TORCH)
     target_link_libraries(${name} PRIVATE LibTorch::LibTorch)
