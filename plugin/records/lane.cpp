@@ -19,8 +19,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMostWaiting = 65'536;  // a minute of 1 ms steps
 constexpr std::size_t kRoomForOthers = 4'096;
-constexpr std::chrono::seconds kStuck(10);
-constexpr std::chrono::seconds kClosingTime(1);
 
 bool merge_steps(Record& earlier, const Record& later) {
   auto* steps = std::get_if<StepRecord>(&earlier);
@@ -61,8 +59,9 @@ struct Lane::State {
   std::condition_variable work_posted;
   std::condition_variable work_done;
   std::vector<Record> waiting;
-  std::uint64_t posted = 0;  // batches, of which closing is the last
+  std::uint64_t posted = 0;  // batches, and requests to drain
   std::uint64_t done = 0;
+  bool draining = false;
   bool closing = false;
   bool warned = false;
   std::optional<std::string> warning;
@@ -78,11 +77,7 @@ struct Lane::State {
   void count_batch() {
     if (posted++ == done) progressed = Clock::now();
   }
-  bool stuck_for(Seconds time) {
-    const bool stuck = done < posted && Clock::now() - progressed.load() >= time;
-    if (stuck) warn(fmt::format("has taken no record for {:g} s", time.count()));
-    return stuck;
-  }
+  bool stuck_for(Seconds time) const { return done < posted && Clock::now() - progressed.load() >= time; }
 
   void attempt(const auto& call) {
     const auto fail = [&](std::string_view cause) {
@@ -104,7 +99,10 @@ struct Lane::State {
   void deliver(std::vector<Record>& batch) {
     for (auto next = batch.begin(); next != batch.end();) {
       Record& record = *next++;
-      while (hurried && next != batch.end() && merge_steps(record, *next)) ++next;
+      for (; hurried && next != batch.end() && merge_steps(record, *next); ++next) {
+        const std::scoped_lock lock(mutex);
+        warn("is too slow to wait for, so its steps are being merged");
+      }
       attempt([&] { sink->write(record); });
     }
     batch.clear();
@@ -117,10 +115,11 @@ struct Lane::State {
       work_posted.wait(lock, [&] { return done < posted; });
       batch.swap(waiting);
       const std::uint64_t taken = posted;
+      const bool drain = std::exchange(draining, false);
       last = closing;
       lock.unlock();
       deliver(batch);
-      attempt([&] { last ? sink->close() : sink->flush(); });
+      attempt([&] { drain ? sink->drain() : sink->flush(); });
       lock.lock();
       done = taken;
       if (done == posted) hurried = false;
@@ -128,15 +127,17 @@ struct Lane::State {
     }
   }
 
-  bool wait(Seconds patience) {
+  // False if the sink is stuck.
+  bool drain(Seconds patience, bool last) {
     const auto start = Clock::now();
     std::unique_lock lock(mutex);
+    draining = true;
+    closing = last;
+    count_batch();
+    work_posted.notify_one();
     for (const std::uint64_t wanted = posted; done < wanted;) {
       if (stuck_for(patience)) return false;
-      if (Clock::now() - start >= patience) {
-        warn("is too slow to finish, so its last steps are being merged");
-        hurried = true;
-      }
+      if (Clock::now() - start >= patience) hurried = true;
       work_done.wait_for(lock, std::chrono::milliseconds(100));
     }
     return true;
@@ -150,13 +151,7 @@ Lane::Lane(std::string name, std::unique_ptr<Sink> sink) : state_(std::make_shar
 }
 
 Lane::~Lane() {
-  {
-    const std::scoped_lock lock(state_->mutex);
-    state_->closing = true;
-    state_->count_batch();
-  }
-  state_->work_posted.notify_one();
-  state_->abandoned = !state_->wait(kClosingTime);
+  state_->abandoned = !state_->drain(kClosingTime, true);
   state_->abandoned ? thread_.detach() : thread_.join();
 }
 
@@ -171,11 +166,11 @@ void Lane::post(const std::vector<Record>& records) {
   state_->work_posted.notify_one();
 }
 
-void Lane::wait(Seconds patience) { state_->wait(patience); }
+void Lane::drain(Seconds patience) { state_->drain(patience, false); }
 
-std::optional<std::string> Lane::take_warning() {
+std::optional<std::string> Lane::take_warning(Seconds patience) {
   const std::scoped_lock lock(state_->mutex);
-  state_->stuck_for(kStuck);
+  if (state_->stuck_for(patience)) state_->warn(fmt::format("has taken no record for {:g} s", patience.count()));
   return std::exchange(state_->warning, std::nullopt);
 }
 

@@ -25,17 +25,19 @@ class Lane {
   /// `name` is the sink's in a warning: "the log".
   Lane(std::string name, std::unique_ptr<Sink> sink);
 
-  /// Closes the sink. One that is stuck is left behind, and is given no further record.
+  static constexpr Seconds kClosingTime{1};
+
+  /// A sink that is stuck for kClosingTime is left behind, and is given no further record.
   ~Lane();
 
   void post(const std::vector<Record>& records);
 
   /// Until the sink has taken what was posted, or has spent `patience` on one record.
   /// A sink that is merely slow is given the steps that remain after `patience` as one record.
-  void wait(Seconds patience);
+  void drain(Seconds patience);
 
-  /// What went wrong with the sink, returned only once in the lane's life.
-  std::optional<std::string> take_warning();
+  /// What went wrong with the sink, such as spending `patience` on one record. Returned once in the lane's life.
+  std::optional<std::string> take_warning(Seconds patience);
 
  private:
   struct State;

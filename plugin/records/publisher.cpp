@@ -17,6 +17,7 @@ namespace apex_hooks {
 namespace {
 
 constexpr std::chrono::milliseconds kInterval(100);
+constexpr std::chrono::seconds kStuck(10);
 constexpr std::size_t kBurst = 2'048;  // so many records in one interval are not left to pile up
 
 // How many forks lie behind this process. Unlike getpid(), reading it is no system call.
@@ -66,7 +67,8 @@ class Publisher::Dispatcher {
     }
     wake_.notify_one();
     thread_.join();
-    dispatch();
+    flush(Lane::kClosingTime);
+    dispatch(Lane::kClosingTime);  // the others record which sinks are left behind
   }
 
   void publish(Record&& record) {
@@ -80,7 +82,7 @@ class Publisher::Dispatcher {
   void flush(Lane::Seconds patience) {
     dispatch();
     do {
-      for (Lane& lane : lanes_) lane.wait(patience);
+      for (Lane& lane : lanes_) lane.drain(patience);
     } while (dispatch());
   }
 
@@ -96,7 +98,7 @@ class Publisher::Dispatcher {
   }
 
   // True if there was a warning about a sink among the records.
-  bool dispatch() {
+  bool dispatch(Lane::Seconds patience = kStuck) {
     const std::scoped_lock in_order(dispatch_mutex_);
     {
       const std::scoped_lock lock(inbox_mutex_);
@@ -107,7 +109,7 @@ class Publisher::Dispatcher {
     }
     const std::size_t published = batch_.size();
     for (Lane& lane : lanes_) {
-      if (auto warning = lane.take_warning()) {
+      if (auto warning = lane.take_warning(patience)) {
         batch_.emplace_back(EventRecord{.kind = "sink", .step = last_step_, .message = std::move(*warning)});
       }
     }

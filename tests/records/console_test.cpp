@@ -45,6 +45,12 @@ apex-hooks summary
   EXPECT_EQ(printed.err, "apex-hooks: straggler at step 40, rank 3 on n2: computes twice as long as its peers\n");
 }
 
+TEST_F(Console, KeepsNoCheckBackOnceFlushed) {
+  Publisher publisher({.log = false});
+  EXPECT_EQ(capture([&] { publish(publisher, {CheckRecord{"a"}, CheckRecord{"b"}}); }).out,
+            "  checks      passed: a, b\n");
+}
+
 TEST_F(Console, QuietKeepsOnlyWarnings) {
   const Printed printed = run_job({.console = false}, whole_job());
   EXPECT_EQ(printed.out, "");

@@ -104,6 +104,18 @@ TEST_F(Publishing, AStuckSinkHoldsUpNeitherTheOthersNorTheEndOfTheJob) {
   EXPECT_EQ(calls, 1) << "called after the publisher was gone";
 }
 
+TEST_F(Publishing, AFlushThatGivesUpEarlyIsNoFault) {
+  std::promise<void> release;
+  const Printed printed = capture([&] {
+    Publisher publisher(with_callback([released = release.get_future().share()](const Record&) { released.wait(); }));
+    publisher.publish(samples::run());
+    publisher.flush(10ms);
+    release.set_value();
+    publisher.flush(kPatience);
+  });
+  EXPECT_EQ(printed.err, "");
+}
+
 TEST_F(Publishing, ALongBacklogIsMergedAndLosesNoTotals) {
   constexpr std::int64_t kSteps = 200'000;
   std::promise<void> release;

@@ -178,7 +178,8 @@ Skipped read_records(std::istream& log, const RecordVisitor& visit) {
     try {
       read_line(parser, line, visit);
     } catch (const BadLine& problem) {
-      if (finished && skipped.lines++ == 0) skipped.first = fmt::format("line {}: {}", number, problem.what());
+      if (skipped.lines == 0) skipped.first = fmt::format("line {}: {}", number, problem.what());
+      if (finished) ++skipped.lines;
     }
   }
   if (log.bad()) throw std::system_error(errno, std::generic_category());

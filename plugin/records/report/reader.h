@@ -13,10 +13,10 @@ namespace apex_hooks::report {
 
 inline constexpr std::size_t kLongestLine = std::size_t{64} << 20;
 
-/// The lines that were not records. Half a line at the very end is not among them: the job may be writing it.
+/// The lines that were not records.
 struct Skipped {
-  std::int64_t lines = 0;
-  std::string first;  ///< "line 7: `loss` has the wrong type"
+  std::int64_t lines = 0;  ///< without half a line at the very end: the job may be writing it
+  std::string first;       ///< "line 7: `loss` has a value that it cannot have"
 };
 
 /// `run_id` is empty where the line has none.

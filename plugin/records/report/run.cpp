@@ -148,7 +148,8 @@ void Logs::read(const std::string& name, std::istream& log) try {
   RunSorter sorter;
   const Skipped skipped = read_records(log, std::bind_front(&RunSorter::add, &sorter));
   if (sorter.builders.empty()) {
-    throw std::runtime_error("it holds no apex-hooks records" + (skipped.lines > 0 ? " (" + skipped.first + ')' : ""));
+    throw std::runtime_error("it holds no apex-hooks records" +
+                             (skipped.first.empty() ? "" : " (" + skipped.first + ')'));
   }
   if (skipped.lines > 0) {
     warnings.push_back(

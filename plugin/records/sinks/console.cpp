@@ -56,7 +56,10 @@ class ConsoleSink : public Sink {
     if (error_ != 0) throw std::system_error(std::exchange(error_, 0), std::generic_category(), "stdout");
   }
 
-  void close() override { show_passed_checks(); }
+  void drain() override {
+    show_passed_checks();
+    flush();
+  }
 
  private:
   void show(const RunRecord& run) {

@@ -100,7 +100,7 @@ class PrometheusSink : public Sink {
     replace_file();
   }
 
-  void close() override { replace_file(); }
+  void drain() override { replace_file(); }
 
  private:
   [[noreturn]] void refuse(std::string_view why) const {

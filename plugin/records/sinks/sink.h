@@ -18,8 +18,8 @@ class Sink {
   /// After each batch of records.
   virtual void flush() {}
 
-  /// After the last record.
-  virtual void close() { flush(); }
+  /// Instead of flush() when the job waits for the sink, or ends: nothing may be kept back.
+  virtual void drain() { flush(); }
 };
 
 // These throw std::system_error, naming the path, if it cannot be written.
