@@ -3,7 +3,7 @@
 // The operators are as small as they can be. Each is timed in short turns with and without a meter, and `added_ns` is
 // the median difference, which stays steady on a busy machine.
 #include <algorithm>
-#include <chrono>
+#include <ctime>
 #include <optional>
 #include <vector>
 
@@ -35,15 +35,20 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+double thread_nanoseconds() {
+  timespec now = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return 1e9 * static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec);
+}
+
 double nanoseconds_each(const Case& timed, bool metered) {
   const int runs = 256 / timed.operators + 1;
   std::optional<apex_hooks::Meter> meter;
   if (metered) meter.emplace().bind({{"layer.weight", &weight()}}, {}, false);
   timed.work();
-  const auto start = std::chrono::steady_clock::now();
+  const double start = thread_nanoseconds();
   for (int run = 0; run < runs; ++run) timed.work();
-  const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
-  return elapsed.count() / (runs * timed.operators);
+  return (thread_nanoseconds() - start) / (runs * timed.operators);
 }
 
 void per_operator(benchmark::State& state, Case (*make)()) {

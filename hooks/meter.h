@@ -47,7 +47,8 @@ class Meter {
   /// Replaces the weights that work is traced to, holding none of them alive. Work so far stays under its names.
   /// `replicated` says if the ranks along the `tensor` axis all hold the same weight of that name. Such work is
   /// `duplicate` where `second_copy` is set: on all of those ranks but the first. `replicated` is kept, and any thread
-  /// may ask it about a name that mark_copy() gave and `weights` lacks, such as that of a part of a flat buffer.
+  /// may ask it about a name that mark_copy() gave and `weights` lacks, such as that of a part of a flat buffer. It is
+  /// then asked under the tap's lock, so it must not run operators.
   void bind(const std::vector<NamedWeight>& weights, std::function<bool(const std::string&)> replicated,
             bool second_copy);
 

@@ -1,21 +1,23 @@
 // Matrix products, convolutions and recurrent layers.
 #include "hooks/tap/costs.h"
 
+#include <stdexcept>
+
 #include <ATen/NestedTensorImpl.h>
 
 namespace apex_hooks::tap::costs {
 namespace {
 
 // The length of the sums. A byte of 4-bit floats holds two values.
-std::int64_t inner_size(const at::Tensor& left) {
-  return left.sizes().back() * (left.scalar_type() == at::kFloat4_e2m1fn_x2 ? 2 : 1);
+inline std::int64_t inner_size(const at::Tensor& left) {
+  return left.sizes().back() * (left.dtype() == at::kFloat4_e2m1fn_x2 ? 2 : 1);
 }
 
 std::int64_t rows_of(const at::Tensor& tensor) {
   return c10::multiply_integers(tensor.sizes().slice(0, tensor.dim() - 1));
 }
 
-Result nested_product(const Call& call) {
+[[gnu::noinline]] Result nested_product(const Call& call) {
   if (!call.result.is_nested()) return std::nullopt;
   const auto results = components(call.result);
   const auto lefts =
@@ -61,6 +63,8 @@ struct Recurrence {
 };
 
 }  // namespace
+
+void throw_overflow() { throw std::overflow_error("too many FLOPs for 64 bits"); }
 
 std::vector<at::IntArrayRef> components(const at::Tensor& nested) {
   const at::Tensor& table = at::native::get_nested_tensor_impl(nested)->get_nested_sizes();

@@ -1,7 +1,7 @@
 // The formulas. A multiply-add is 2 FLOPs. Each lists the arguments that it reads, in the table's order.
 #pragma once
 
-#include <stdexcept>
+#include <vector>
 
 #include "hooks/tap/call.h"
 
@@ -9,10 +9,12 @@ namespace apex_hooks::tap::costs {
 
 using Result = std::optional<Cost>;
 
+[[noreturn]] void throw_overflow();
+
 /// Tensors on the meta device can be of any size.
 template <class... Factors>
 std::int64_t times(std::int64_t product, Factors... factors) {
-  if ((__builtin_mul_overflow(product, factors, &product) || ...)) throw std::overflow_error("too many FLOPs");
+  if ((__builtin_mul_overflow(product, factors, &product) || ...)) throw_overflow();
   return product;
 }
 

@@ -62,7 +62,7 @@ class alignas(kCacheLine) Ledger {
     bool second_copy = false;  // of whatever is replicated
   };
 
-  Route open_route(WeightId weight);
+  [[gnu::noinline]] Route open_route(WeightId weight);
   static void close(Account& account, std::uint64_t step);
 
   Book& book_;

@@ -52,7 +52,8 @@ at::Tensor softmax(c10::DispatchKeySet keys, const at::Tensor& input, std::int64
 // Every conversion ends in this operator. A frozen weight's has no autograd node to trace it by.
 at::Tensor& copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor& source, bool non_blocking) {
   if (notice.tracing.get() && has_plain_sizes(target) && has_plain_sizes(source) &&
-      (target.dtype() != source.dtype() || target.device() != source.device())) {
+      (target.dtype() != source.dtype() ||
+       target.key_set().highestBackendKey() != source.key_set().highestBackendKey())) {
     if (Recorder* const recorder = Recorder::if_counting()) recorder->weights.saw_conversion(target, source);
   }
   return ops::copy_::redispatch(below_tap(keys), target, source, non_blocking);

@@ -1,7 +1,9 @@
 #include "hooks/tap/notes.h"
 
+#include <algorithm>
 #include <bit>
 #include <deque>
+#include <limits>
 #include <unordered_map>
 
 namespace apex_hooks::tap {
@@ -48,24 +50,43 @@ void Notes::count_step() { steps.fetch_add(1, std::memory_order_relaxed); }
 
 Notes::Notes() { ring_ = rings_.emplace_back(std::make_unique<Ring>(kFewestNotes, 0)).get(); }
 
-void Notes::leave(const Note& note) {
+void Notes::leave(const Note& note, std::int64_t no_grad) {
   const std::uint64_t index = count_.load(std::memory_order_relaxed);
   const std::uint32_t step = steps.load(std::memory_order_relaxed);
   Ring& ring = *ring_.load(std::memory_order_relaxed);
   const bool is_needed = step - ring[index].step.get() < kLifeInSteps;
   Slot& slot = is_needed && ring.mask + 1 < kMostNotes ? grow()[index] : ring[index];
   slot.store(note);
+  slot.no_grad.set(no_grad);
   slot.step.set(step);
   slot.was_read.set(false);
   next_sequence_ = note.sequence + 1;
   count_.store(index + 1, std::memory_order_release);
 }
 
+void Notes::add_no_grad(std::int64_t flops) {
+  auto& no_grad = (*ring_.load(std::memory_order_relaxed))[count_.load(std::memory_order_relaxed) - 1].no_grad;
+  // A job that only runs inference adds to one note for ever.
+  no_grad.set(std::min(no_grad.get(), std::numeric_limits<std::int64_t>::max() - flops) + flops);
+}
+
+void Notes::mark_as_scores(std::uint64_t sequence, Share masked, std::int64_t masked_flops) {
+  std::uint64_t hint = 0;
+  Slot* const slot = first_from(sequence, hint);
+  if (slot == nullptr || slot->sequence() != sequence) return;
+  if (slot->no_grad.get() != 0) slot->no_grad.add(-masked_flops);
+  Note note = slot->load();
+  if (note.owner.relation == Relation::operand) return;  // it is an earlier operator's, in the same custom Function
+  note.owner.relation = Relation::attention;
+  note.masked = masked;
+  slot->store(note);
+}
+
 std::optional<Notes::Reading> Notes::read(std::uint64_t sequence, std::uint64_t& hint, bool for_last_time) {
   constexpr std::uint64_t kMostInnerFunctions = 16;
   Slot* const slot = first_from(sequence, hint);
   if (slot == nullptr) return std::nullopt;
-  const Reading reading = {slot->load(), !slot->was_read.get()};
+  const Reading reading = {slot->load(), slot->was_read.get() ? 0 : slot->no_grad.get()};
   if (reading.note.sequence - sequence > (reading.note.tentative ? kMostInnerFunctions : 0)) return std::nullopt;
   slot->was_read.set(true);
   if (for_last_time) slot->step.set(Slot::kExpired);
@@ -105,6 +126,7 @@ Notes::Ring& Notes::grow() {
   Ring& ring = *rings_.emplace_back(std::make_unique<Ring>(2 * old.slots.size(), old.oldest(count)));
   for (std::uint64_t index = ring.start; index < count; ++index) {
     ring[index].store(old[index].load());
+    ring[index].no_grad.set(old[index].no_grad.get());
     ring[index].step.set(old[index].step.get());
     ring[index].was_read.set(old[index].was_read.get());
   }

@@ -22,8 +22,8 @@ struct HeadSizes {
 
 struct Note {
   std::uint64_t sequence = 0;
-  Share masked = {};         // of a product that is part of attention
-  std::int64_t no_grad = 0;  // booked under this number
+  Share masked = {};  // of a product that is part of attention
+
   Owner owner = {};
   DeclaredMask mask = {};
   HeadSizes heads = {};
@@ -54,20 +54,14 @@ class Notes {
 
   // For the writer. The first note under a number stands.
   bool has_room_for(std::uint64_t sequence) const { return sequence >= next_sequence_; }
-  void leave(const Note& note);
-  template <class Change>
-  void amend(std::uint64_t sequence, Change change) {
-    std::uint64_t hint = count_.load(std::memory_order_relaxed);
-    Slot* const slot = first_from(sequence, hint);
-    if (slot == nullptr || slot->sequence() != sequence) return;
-    Note note = slot->load();
-    change(note);
-    slot->store(note);
-  }
+  void leave(const Note& note, std::int64_t no_grad);
+  void add_no_grad(std::int64_t flops);  // to the newest note
+  /// The product under that number, which was booked in full, has turned out to make attention's scores.
+  void mark_as_scores(std::uint64_t sequence, Share masked, std::int64_t masked_flops);
 
   struct Reading {
     Note note;
-    bool is_first;
+    std::int64_t no_grad;  // booked under its number; only the first reading has any
   };
 
   /// The note under `sequence`, or else the tentative one that follows it. `hint` is where the reader's last search
@@ -82,6 +76,7 @@ class Notes {
     static constexpr std::uint32_t kExpired = 0;
 
     std::array<Published<std::uint64_t>, sizeof(Note) / sizeof(std::uint64_t)> words;
+    Published<std::int64_t> no_grad;
     Published<std::uint32_t> step;
     Published<bool> was_read;
 
@@ -102,7 +97,7 @@ class Notes {
   };
 
   Slot* first_from(std::uint64_t sequence, std::uint64_t& hint);
-  Ring& grow();
+  [[gnu::noinline]] Ring& grow();
 
   std::atomic<Ring*> ring_ = nullptr;
   std::atomic<std::uint64_t> count_ = 0;

@@ -56,11 +56,6 @@ void move_to_masked(Entry& entry, Share share) {
   entry.no_grad = std::clamp(entry.no_grad, -entry.flops, entry.flops);
 }
 
-// A job that only runs inference adds to one note for ever.
-std::int64_t saturated_sum(std::int64_t a, std::int64_t b) {
-  return std::min(a, std::numeric_limits<std::int64_t>::max() - b) + b;
-}
-
 std::uint8_t age(std::uint64_t since, std::uint64_t sequence) {
   return static_cast<std::uint8_t>(std::min<std::uint64_t>(sequence + 1 - since, 127));
 }
@@ -210,6 +205,7 @@ Share Recorder::recognise_attention(const Call& call, Entry& entry, std::uint64_
   const bool batched = left.dim() > 2;
   const ProductShape shape = {batched ? left.size(0) : 1, left.size(-2), left.size(-1), call.result.size(-1), batched};
 
+  squares.forget_before(notice.edition.get());
   std::optional<Share> masked;
   squares.take_used_by(shape, [&](const Squares::Candidate& scores) {
     masked = scores.masked();
@@ -222,12 +218,7 @@ Share Recorder::recognise_attention(const Call& call, Entry& entry, std::uint64_
     undone.no_grad = -undone.no_grad;
     outlet.add(undone);
     outlet.add(corrected);
-    if (notes_ == nullptr) return;
-    notes_->amend(scores.sequence, [&](Note& note) {
-      if (note.owner.relation != Relation::operand) note.masked = *masked;
-      if (note.owner.relation == Relation::follower) note.owner.relation = Relation::attention;
-      if (note.no_grad != 0) note.no_grad -= corrected.masked;
-    });
+    if (notes_ != nullptr) notes_->mark_as_scores(scores.sequence, *masked, corrected.masked);
   });
 
   // Even a product that uses scores may make some: with heads as wide as the sequence is long, their shapes are alike.
@@ -246,17 +237,17 @@ void Recorder::leave_note(const Call& call, const Entry& entry, Share masked, st
   if (notes_ == nullptr) notes_ = Notes::open(thread_);
   const std::int64_t no_grad = std::max<std::int64_t>(entry.no_grad, 0);
   if (!notes_->has_room_for(sequence)) {
-    if (no_grad != 0) notes_->amend(sequence, [&](Note& note) { note.no_grad = saturated_sum(note.no_grad, no_grad); });
+    if (no_grad != 0) notes_->add_no_grad(no_grad);
     return;
   }
-  Note note = {sequence, masked, no_grad, entry.owner, call.mask, call.heads};
+  Note note = {sequence, masked, entry.owner, call.mask, call.heads};
   if (!grad_mode) {
     note.tentative = 1;
     note.signature = signature_of(call);
     note.mask_age = age(masks.current().since, sequence);
     note.classing_age = age(classings.current().since, sequence);
   }
-  notes_->leave(note);
+  notes_->leave(note, no_grad);
 }
 
 void Recorder::explain(c10::Error& error, const Call& call) noexcept {

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "hooks/tap/band.h"
 #include "hooks/tap/entry.h"
@@ -47,9 +48,18 @@ class Squares {
 
   void add(const Candidate& candidate) { candidates_[added_++ % candidates_.size()] = candidate; }
 
+  /// A correction must go to the meters that had the first entry.
+  void forget_before(std::uint64_t audience_edition) {
+    if (std::exchange(audience_edition_, audience_edition) != audience_edition) candidates_ = {};
+  }
+
   void saw_softmax(std::int64_t elements) {
+    const Candidate& newest = candidates_[(added_ - 1) % candidates_.size()];
     for (Candidate& candidate : candidates_) {
-      candidate.softmaxed |= candidate.shape.batch * candidate.shape.rows * candidate.shape.columns == elements;
+      const ProductShape& shape = candidate.shape;
+      // An older matrix of this size is more likely a projection than a part of the scores.
+      if (shape.batched || &candidate == &newest)
+        candidate.softmaxed |= shape.batch * shape.rows * shape.columns == elements;
     }
   }
 
@@ -66,6 +76,7 @@ class Squares {
  private:
   std::array<Candidate, 4> candidates_ = {};
   std::size_t added_ = 0;
+  std::uint64_t audience_edition_ = 0;
 };
 
 }  // namespace apex_hooks::tap

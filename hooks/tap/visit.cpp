@@ -59,7 +59,7 @@ void Visit::enter(const Call& call, bool grad_mode) {
 
   note_ = reading->note;
   has_note_ = true;
-  is_first_ = reading->is_first;
+  no_grad_ = reading->no_grad;
   if (!note_.tentative) return;
   // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
   // is inside another Function, whose number the note then has.
@@ -95,11 +95,11 @@ const Visit::Surroundings& Visit::surroundings() {
 }
 
 std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
-  if (!has_note_ || !is_first_ || note_.no_grad == 0 || !note_.tentative) return 0;
+  if (!has_note_ || no_grad_ <= 0 || !note_.tentative) return 0;
   if (phase == Phase::recompute) return is_checkpoint_ || saved_tensor_hooks() == 0 ? flops : 0;
   if (note_.sequence != sequence_) return 0;
-  const std::int64_t reclaimed = std::min(flops, note_.no_grad);
-  note_.no_grad -= reclaimed;
+  const std::int64_t reclaimed = std::min(flops, no_grad_);
+  no_grad_ -= reclaimed;
   return reclaimed;
 }
 

@@ -50,7 +50,7 @@ class Visit {
 
   Note note_;
   bool has_note_ = false;
-  bool is_first_ = false;
+  std::int64_t no_grad_ = 0;
   bool is_checkpoint_ = false;  // a custom Function that is running its forward again
   std::size_t hooks_at_start_ = 0;
   bool recomputing_ = false;

@@ -41,7 +41,7 @@ std::size_t bucket_of(const c10::StorageImpl* storage) {
 // Sweeping when a table has doubled keeps it near the size of what is alive, at a constant cost for each insertion.
 std::size_t next_sweep(std::size_t size) { return 2 * size + 16; }
 
-Place place_of(const at::Tensor& tensor) {
+inline Place place_of(const at::Tensor& tensor) {
   const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
   const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || impl.is_nested()) return {};
@@ -66,6 +66,14 @@ bool can_be_weight(const at::Tensor& tensor) {
 WeightId weight_at(const Regions& regions, std::int64_t offset) {
   auto region = regions.upper_bound(offset);
   return region != regions.begin() && offset < (--region)->second.end ? region->second.weight : kNoWeight;
+}
+
+// The rows that an embedding picks are made from its weight alone too, but they are activations.
+bool is_looked_up(const at::Tensor& tensor) {
+  for (const Node* node = maker_of(tensor); node->num_outputs() == 1; node = node->next_edge(0).function.get()) {
+    if (std::strstr(typeid(*node).name(), "Embedding") != nullptr) return true;
+  }
+  return false;
 }
 
 class Registry {
@@ -165,7 +173,8 @@ WeightId WeightFinder::trace(const at::Tensor& tensor) {
   }
   using torch::autograd::AccumulateGrad;
   if (node == nullptr || node->num_outputs() != 0 || typeid(*node) != typeid(AccumulateGrad)) return kNoWeight;
-  return find(static_cast<const AccumulateGrad*>(node)->variable);
+  const WeightId weight = find(static_cast<const AccumulateGrad*>(node)->variable);
+  return weight != kNoWeight && !is_looked_up(tensor) ? weight : kNoWeight;
 }
 
 void WeightFinder::saw_conversion(const at::Tensor& target, const at::Tensor& source) {

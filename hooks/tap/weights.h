@@ -62,7 +62,7 @@ class WeightFinder {
     WeightId weight = kNoWeight;
   };
 
-  WeightId ask_registry(Place place);
+  [[gnu::noinline]] WeightId ask_registry(Place place);
 
   ska::flat_hash_map<Place, Answer, PlaceHash> answers_;
   ska::flat_hash_map<const c10::StorageImpl*, Conversion> conversions_;

@@ -225,6 +225,13 @@ TEST_F(SecondRank, AGatheredWeightIsTracedThroughTheGraph) {
   EXPECT_EQ(step([&] { return linear(input(), Gather::apply(split)); }), kStep);
 }
 
+TEST_F(SecondRank, EmbeddedTokensAreNotTheirWeight) {
+  const AttentionMask mask({.causal = true});
+  const WorkScope scope(Work::split);
+  const Tensor tokens = torch::embedding(shared, torch::arange(4).unsqueeze(0));
+  EXPECT_EQ(step([&] { return attend_by_hand(tokens, tokens, tokens); }).model(), 3 * 64 * 10);
+}
+
 TEST_F(SecondRank, SlicesOfAFlatBufferAreToldApart) {
   const Tensor flat = trained({512});
   const Tensor first = flat.narrow(0, 0, 256).view({16, 16}), second = flat.narrow(0, 256, 256).view({16, 16});

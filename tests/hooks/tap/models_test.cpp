@@ -255,6 +255,12 @@ TEST(HandWrittenAttention, OtherProductsUnderTheMaskCountInFull) {
       0);
 }
 
+TEST(HandWrittenAttention, ScoresFromAnEarlierReadingAreNotCorrected) {
+  const AttentionMask mask({.causal = true});
+  EXPECT_EQ(flops_of([] { heads().matmul(heads().mT()); }), Flops{.forward = 64 * 256});
+  EXPECT_EQ(step_of([] { return attend_by_hand(heads(), heads(), heads()); }), step_with_pairs(136));
+}
+
 TEST(Masks, EndInAnyOrder) {
   auto mask = std::make_unique<AttentionMask>(Mask{.causal = true});
   mask = std::make_unique<AttentionMask>(Mask{.causal = true, .window = 4});
