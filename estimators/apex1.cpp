@@ -81,10 +81,10 @@ constexpr std::array<Section, 5> kSections = {{{"model", read_model},
                                                {"skip_gate", read_skip_gate},
                                                {"multi_token_head", read_multi_token_head}}};
 
-constexpr std::array<std::string_view, 4> kUncountedSections = {"training", "grpo", "thinking", "vision"};
+constexpr std::array<std::string_view, 5> kUncountedSections = {"training", "grpo", "thinking", "flash", "vision"};
 
 /// Keys that another tool's section may well have too.
-constexpr std::array<std::string_view, 6> kCommonKeys = {"enabled",    "dropout",    "threshold",
+constexpr std::array<std::string_view, 7> kCommonKeys = {"enabled",    "flash",      "dropout",    "threshold",
                                                          "hidden_dim", "vocab_size", "max_seq_len"};
 
 bool among(const auto& names, std::string_view name) { return std::ranges::find(names, name) != names.end(); }

@@ -149,6 +149,7 @@ Findings compare_parameters(const ModelDescription& model, const ParameterCounts
 }
 
 Findings compare_step(const ModelDescription& model, const LiveStep& live) {
+  if (live.batch.sequences < 1 || live.batch.seq_len < 1) return {};  // a step of unknown shape shows nothing
   const Estimate expected = estimate(model, live.batch);
   const Cost total = expected.total();
   Amounts amounts;

@@ -124,7 +124,7 @@ std::optional<std::string> Keys::text(std::string_view key) {
 std::optional<std::vector<std::string>> Keys::texts(std::string_view key) {
   const json* value = ask(key);
   if (value == nullptr) return std::nullopt;
-  if (!value->is_array() || !std::all_of(value->begin(), value->end(), std::mem_fn(&json::is_string))) {
+  if (!value->is_array() || !std::ranges::all_of(*value, &json::is_string)) {
     refuse(key, "expected a list of names");
   }
   return value->get<std::vector<std::string>>();

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// The largest error that benchmarks/activation_error.py finds, rounded up.
-constexpr double kActivationError = 0.3;
+constexpr double kActivationError = 0.1;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
@@ -61,7 +61,7 @@ std::string in_bytes(double bytes) {
 constexpr std::string_view kRow = "{:<10}{:>19}{:>19}{:>12}{:>12}{:>12}{:>14}\n";
 
 void print_heading(std::string_view first) {
-  fmt::print("\n{:<48}{:^50}\n", "", "------------- forward FLOPs -------------");
+  fmt::print("\n{:52}{:-^46}\n", "", " forward FLOPs ");
   fmt::print(kRow, first, "parameters", "active", "linear", "attention", "masked", "elementwise");
 }
 

@@ -73,9 +73,11 @@ TEST(CompareStep, AttentionMayBeMaskedOrFull) {
 
 TEST(CompareStep, OnlyTheWindowedLayersMayUseAMaskTensor) {
   constexpr WideCount kWindowed = 5 * 2 * 4 * (16 + 16) * 256 * 256;
-  constexpr WideCount kLatent = 2 * 4 * (24 + 16) * 256 * 257 / 2;
+  constexpr WideCount kLatent = 2 * 4 * (24 + 16) * 128 * 257;
   EXPECT_THAT(compare_step(describe(kTiny), {{.seq_len = 256}, {{"x", 356'171'776, kWindowed + kLatent}}}), IsEmpty());
 }
+
+TEST(CompareStep, AnEmptyStepDoesNotStopTheJob) { EXPECT_THAT(compare_step(llama(), {.batch = {0, 0}}), IsEmpty()); }
 
 TEST(CompareStep, ARotaryTableIsNoDifference) {
   LiveStep step = llama_step();

@@ -90,6 +90,7 @@ TEST(JsonConfig, WhatIsNotUnderstoodIsRefusedByName) {
 TEST(YamlConfig, ReadsAsPeopleSaveIt) {
   for (const std::string& text : std::vector<std::string>{
            "model:",
+           "flash: true\ninference: {flash: true, max_seq_len: 64}",
            "\xEF\xBB\xBF# small\r\n---\r\nmodel:\r\n  d_model: 512.0  # wide\r\n  d_ffn: null\r\n...\r\n",
            "model: {vocab_size: 151_643, d_head: '64', n_layers: +12}\nmoe: {enabled: yes}\nvision: {enabled: False}",
            "sizes: &sizes [1, 2]\ntraining: &base {seq_len: *sizes}\ngrpo: {<<: *base}\nlogging: {enabled: true}",
