@@ -35,6 +35,7 @@ dependencies:
   # Linters
   - clang-format=22
   - clang-tools=22
+  - clang-22 # for clang-tidy's built-in headers
   - shellcheck
   - ruff
   - mypy

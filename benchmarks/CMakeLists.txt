@@ -5,3 +5,14 @@ if(TARGET OpenSSL::Crypto)
 endif()
 add_subdirectory(records)
 apex_hooks_benchmark(tap_benchmark SOURCES tap.cpp LIBRARIES apex_hooks_hooks LibTorch::LibTorch benchmark::benchmark)
+
+add_library(workloads STATIC workloads.cpp)
+target_link_libraries(workloads PUBLIC apex_hooks)
+apex_hooks_benchmark(overhead SOURCES overhead.cpp LIBRARIES workloads)
+if(APEX_HOOKS_WITH_MPI)
+  apex_hooks_benchmark(across_ranks SOURCES across_ranks.cpp LIBRARIES workloads)
+endif()
+
+# So that `launch/test --gpu` prints them. They fail only if they cannot run.
+apex_hooks_register_test(gpu_launch_bound_overhead LABEL gpu COMMAND overhead transformer cuda 40)
+apex_hooks_register_test(gpu_compute_bound_overhead LABEL gpu COMMAND overhead large cuda 20)

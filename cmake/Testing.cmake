@@ -26,6 +26,7 @@ function(apex_hooks_register_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "COMMAND")
   add_test(NAME ${name} COMMAND ${arg_COMMAND} WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   set(environment
+      OMPI_MCA_pml=ob1 # probing for other transports adds a second to every mpirun
       RC_PARAMS=seed=1 PYTHONDONTWRITEBYTECODE=1 APEX_HOOKS_TEST_DATA=${APEX_HOOKS_TEST_DATA}
       APEX_HOOKS_TEST_SOURCE=${PROJECT_SOURCE_DIR} APEX_HOOKS_TEST_BUILD=${PROJECT_BINARY_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900 LABELS "${arg_LABEL}" ENVIRONMENT "${environment}"

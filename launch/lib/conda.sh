@@ -8,7 +8,7 @@ conda_tool() {
 use_conda() {
   local prefix=${APEX_HOOKS_CONDA_PREFIX:-$build/conda} tool
   if ! cmp -s "$root/environment.yml" "$prefix/environment.yml" && [[ -z ${APEX_HOOKS_CONDA_PREFIX:-} ]]; then
-    tool=$(conda_tool)
+    tool=$(conda_tool) || { say "found no micromamba, mamba or conda" && exit 1; }
     say "installing the packages of environment.yml into $prefix"
     rm -rf "$prefix" "$build/CMakeCache.txt"
     quietly "$tool" env create --yes --prefix "$prefix" --file "$root/environment.yml"

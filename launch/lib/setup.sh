@@ -4,6 +4,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=launch/lib/conda.sh
 source "$root/launch/lib/conda.sh"
+# shellcheck source=launch/lib/system.sh
+source "$root/launch/lib/system.sh"
 
 say() { echo "apex-hooks: $*" >&2; }
 
@@ -22,6 +24,10 @@ allow_crowded_mpirun() {
   export OMPI_MCA_rmaps_base_oversubscribe=${OMPI_MCA_rmaps_base_oversubscribe-1}
   export PRTE_MCA_rmaps_default_mapping_policy=${PRTE_MCA_rmaps_default_mapping_policy-:oversubscribe}
   export OMPI_MCA_mpi_yield_when_idle=${OMPI_MCA_mpi_yield_when_idle-1}
+  # Open MPI 5 prints an error on every rank for an IPv6 address that it cannot pair, even on one host.
+  if [[ $(hostname -I 2>/dev/null) == *.* ]]; then
+    export OMPI_MCA_btl_tcp_disable_family=${OMPI_MCA_btl_tcp_disable_family-6}
+  fi
 }
 
 configure() {
@@ -47,11 +53,19 @@ build() {
 }
 
 set_up() {
-  build=${APEX_HOOKS_BUILD_DIR:-$root/build}
+  local deps=${APEX_HOOKS_DEPS:-$(conda_tool >/dev/null && echo conda || echo system)}
+  case $deps in
+    conda) build=${APEX_HOOKS_BUILD_DIR:-$root/build} ;;
+    system) build=${APEX_HOOKS_BUILD_DIR:-$root/build/system} ;;
+    *) say "APEX_HOOKS_DEPS is '$deps'; it must be conda or system" && exit 2 ;;
+  esac
   mkdir -p "$build"
-  { flock 9 && use_conda; } 9>"$build/lock"
+  {
+    flock 9
+    "use_$deps"
+  } 9>"$build/lock"
   allow_crowded_mpirun
-  export PATH=$build/bin:$PATH
+  export PATH=$build/bin:$PATH APEX_HOOKS_DEPS=$deps
   export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
   export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros,include_file_mtime,include_file_ctime}
 }

@@ -1,0 +1,71 @@
+// What the hooks cost once there are other ranks.
+//
+//   mpirun -np 2 across_ranks step       step() after each real training step, with rank 1 on time and then late
+//   mpirun -np 8 across_ranks startup    attach() with 10,000 and with 100,000 tensors on each rank
+#include <algorithm>
+#include <numeric>
+#include <thread>
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/full.h>
+#include <fmt/format.h>
+#include <mpi.h>
+
+#include <apex_hooks/apex_hooks.h>
+
+#include "benchmarks/workloads.h"
+#include "common/clock.h"
+
+namespace apex_hooks::benchmarks {
+namespace {
+
+const Options kOptions = {
+    .enabled = true, .log = "/dev/null", .skip = {"cores", "straggler", "slowdown"}, .quiet = true};
+
+void time_steps(int rank, bool rank_1_is_late) {
+  const Workload workload = make_workload("transformer", at::kCPU);
+  Hooks hooks = attach(*workload.model, kOptions);
+  std::vector<double> costs;
+  double training = 0;
+  for (int step = 0; step < 3000; ++step) {
+    if (rank_1_is_late && rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    const double start = now();
+    const at::Tensor loss = workload.step();
+    const double trained = now();
+    hooks.step({.tokens = 32, .loss = loss});
+    costs.push_back(now() - trained);
+    training += trained - start;
+  }
+  std::ranges::sort(costs);
+  fmt::print("rank {}, rank 1 {}: step() takes {:.1f} us (median), {:.1f} us (99th percentile), {:.2f}% of training\n",
+             rank, rank_1_is_late ? "late" : "on time", costs[costs.size() / 2] * 1e6,
+             costs[costs.size() * 99 / 100] * 1e6, 100 * std::reduce(costs.begin(), costs.end()) / training);
+}
+
+void time_startup(int rank, int tensors) {
+  std::vector<Model::Part> parts;
+  parts.reserve(tensors);
+  for (int i = 0; i < tensors; ++i) parts.emplace_back(fmt::format("blocks.{}.weight", i), at::full({16}, 0.5 * i));
+  MPI_Barrier(MPI_COMM_WORLD);
+  const double start = now();
+  const Hooks hooks = attach(Model(std::move(parts)), kOptions);
+  const double seconds = now() - start;
+  if (rank == 0) fmt::print("{:>7} tensors: {:.2f} s, {:.1f} us each\n", tensors, seconds, seconds / tensors * 1e6);
+}
+
+}  // namespace
+}  // namespace apex_hooks::benchmarks
+
+// NOLINTNEXTLINE(bugprone-exception-escape)
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  at::set_num_threads(1);
+  if (argc > 1 && std::string_view(argv[1]) == "startup") {
+    for (const int tensors : {1, 10'000, 100'000}) apex_hooks::benchmarks::time_startup(rank, tensors);
+  } else {
+    for (const bool late : {false, true}) apex_hooks::benchmarks::time_steps(rank, late);
+  }
+  MPI_Finalize();
+}
