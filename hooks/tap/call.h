@@ -99,13 +99,17 @@ struct Call {
   HeadSizes heads = {};
   const torch::autograd::Node* node = nullptr;  // whose backward this is
 
+  const Argument& first = (*this)[0];
+  const Argument& second = (*this)[1];
+
   /// The formula's argument of that index.
   const Argument& operator[](std::size_t index) const {
     static constexpr Argument kMissing;
     return op.positions[index] == Operator::kAbsent ? kMissing : arguments[op.positions[index]];
   }
-  const at::Tensor& left() const { return arguments[op.positions[0]].tensor(); }
-  const at::Tensor& right() const { return arguments[op.positions[1]].tensor(); }
+  bool has_operands() const { return first.has_tensor() && second.has_tensor(); }
+  const at::Tensor& left() const { return first.tensor(); }
+  const at::Tensor& right() const { return second.tensor(); }
 
   /// Whether anything needs the gradient of that tensor input of the forward operator; `otherwise` where the operator
   /// was not called by its own autograd node.

@@ -12,7 +12,8 @@
 namespace apex_hooks::tap {
 
 inline c10::DispatchKeySet below_tap(c10::DispatchKeySet keys) {
-  return keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+  constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+  return keys & kBelow;
 }
 
 /// Boxing costs more than counting does, so operators that jobs call often have a kernel of their own signature.

@@ -21,11 +21,13 @@ void post(Columns<Published<Count>>& columns, const Entry& entry, Column column)
 }  // namespace
 
 void Ledger::add(const Entry& entry) {
-  const auto known = routes_.find(entry.owner.weight);
-  const Route route = known != routes_.end() ? known->second : open_route(entry.owner.weight);
+  if (route_.weight != entry.owner.weight || route_.account == nullptr) {
+    const auto known = routes_.find(entry.owner.weight);
+    route_ = known != routes_.end() ? known->second : open_route(entry.owner.weight);
+  }
   const bool duplicate = entry.owner.classing == Classing::by_weight
-                             ? route.duplicate
-                             : route.second_copy && entry.owner.classing == Classing::replicated;
+                             ? route_.duplicate
+                             : route_.second_copy && entry.owner.classing == Classing::replicated;
   const Column column = duplicate ? kDuplicate : static_cast<Column>(entry.phase);
 
   post(totals_[entry.arithmetic], entry, column);
@@ -33,7 +35,7 @@ void Ledger::add(const Entry& entry) {
   activity_.add(1);
   if (entry.unread_masks != 0) unread_masks_.add(entry.unread_masks);
 
-  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route.account;
+  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route_.account;
   if (account.name != nullptr) {
     last_weight_.set(account.name);
     // The clock orders threads without a line of memory that they all write. One thread needs no order.
@@ -64,7 +66,7 @@ Ledger::Route Ledger::open_route(WeightId weight) {
   Account& account = name != nullptr ? accounts_[name] : unnamed_;
   account.name = name;
   const bool second_copy = book_.second_copy();
-  return routes_[weight] = {&account, second_copy && replicated, second_copy};
+  return routes_[weight] = {&account, weight, second_copy && replicated, second_copy};
 }
 
 void Ledger::close(Account& account, std::uint64_t step) {

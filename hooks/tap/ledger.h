@@ -41,7 +41,10 @@ class alignas(kCacheLine) Ledger {
   // For the thread that holds it.
   void add(const Entry& entry);
   void add_uncounted(Name op, std::int64_t calls);
-  void forget_routes() { routes_.clear(); }
+  void forget_routes() {
+    routes_.clear();
+    route_ = {};
+  }
 
  private:
   friend class Book;
@@ -58,6 +61,7 @@ class alignas(kCacheLine) Ledger {
 
   struct Route {
     Account* account = nullptr;
+    WeightId weight = kNoWeight;
     bool duplicate = false;    // by its weight
     bool second_copy = false;  // of whatever is replicated
   };
@@ -68,6 +72,7 @@ class alignas(kCacheLine) Ledger {
   Book& book_;
   Ledger* const next_;
   ska::flat_hash_map<WeightId, Route> routes_;
+  Route route_;  // the last one taken
   Account unnamed_;
 
   Published<std::uint64_t> activity_;

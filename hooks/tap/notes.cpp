@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <deque>
 #include <limits>
 #include <unordered_map>
@@ -75,22 +76,24 @@ void Notes::mark_as_scores(std::uint64_t sequence, Share masked, std::int64_t ma
   Slot* const slot = first_from(sequence, hint);
   if (slot == nullptr || slot->sequence() != sequence) return;
   if (slot->no_grad.get() != 0) slot->no_grad.add(-masked_flops);
-  Note note = slot->load();
+  Note note;
+  slot->load(note);
   if (note.owner.relation == Relation::operand) return;  // it is an earlier operator's, in the same custom Function
   note.owner.relation = Relation::attention;
   note.masked = masked;
   slot->store(note);
 }
 
-std::optional<Notes::Reading> Notes::read(std::uint64_t sequence, std::uint64_t& hint, bool for_last_time) {
+bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& reader) {
   constexpr std::uint64_t kMostInnerFunctions = 16;
-  Slot* const slot = first_from(sequence, hint);
-  if (slot == nullptr) return std::nullopt;
-  const Reading reading = {slot->load(), slot->was_read.get() ? 0 : slot->no_grad.get()};
-  if (reading.note.sequence - sequence > (reading.note.tentative ? kMostInnerFunctions : 0)) return std::nullopt;
+  Slot* const slot = first_from(sequence, reader.hint);
+  if (slot == nullptr) return false;
+  slot->load(reader.note);
+  if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
+  reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();
   slot->was_read.set(true);
   if (for_last_time) slot->step.set(Slot::kExpired);
-  return reading;
+  return true;
 }
 
 std::optional<Note> Notes::nearest(std::uint64_t sequence) {
@@ -98,7 +101,9 @@ std::optional<Note> Notes::nearest(std::uint64_t sequence) {
   first_from(sequence + 1, after);
   Ring& ring = *ring_.load(std::memory_order_acquire);
   if (after <= ring.oldest(count_.load(std::memory_order_acquire))) return std::nullopt;
-  return ring[after - 1].load();
+  Note note;
+  ring[after - 1].load(note);
+  return note;
 }
 
 Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
@@ -125,7 +130,9 @@ Notes::Ring& Notes::grow() {
   const std::uint64_t count = count_.load(std::memory_order_relaxed);
   Ring& ring = *rings_.emplace_back(std::make_unique<Ring>(2 * old.slots.size(), old.oldest(count)));
   for (std::uint64_t index = ring.start; index < count; ++index) {
-    ring[index].store(old[index].load());
+    Note note;
+    old[index].load(note);
+    ring[index].store(note);
     ring[index].no_grad.set(old[index].no_grad.get());
     ring[index].step.set(old[index].step.get());
     ring[index].was_read.set(old[index].was_read.get());
@@ -134,11 +141,12 @@ Notes::Ring& Notes::grow() {
   return ring;
 }
 
-Note Notes::Slot::load() const {
-  Words plain;
+void Notes::Slot::load(Note& note) const {
 #pragma GCC unroll 8
-  for (std::size_t i = 0; i < plain.size(); ++i) plain[i] = words[i].get();
-  return std::bit_cast<Note>(plain);
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const std::uint64_t word = words[i].get();
+    std::memcpy(reinterpret_cast<std::byte*>(&note) + i * sizeof(word), &word, sizeof(word));
+  }
 }
 
 void Notes::Slot::store(const Note& note) {

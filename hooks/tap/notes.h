@@ -59,14 +59,15 @@ class Notes {
   /// The product under that number, which was booked in full, has turned out to make attention's scores.
   void mark_as_scores(std::uint64_t sequence, Share masked, std::int64_t masked_flops);
 
-  struct Reading {
+  struct Reader {
     Note note;
-    std::int64_t no_grad;  // booked under its number; only the first reading has any
+    std::int64_t no_grad = 0;  // booked under the note's number; only its first reading has any
+    std::uint64_t hint = 0;    // where the last search ended: backward mostly reads notes in turn
   };
 
-  /// The note under `sequence`, or else the tentative one that follows it. `hint` is where the reader's last search
-  /// ended: backward mostly reads notes in turn. `for_last_time` says that the graph is being freed.
-  std::optional<Reading> read(std::uint64_t sequence, std::uint64_t& hint, bool for_last_time);
+  /// Reads the note under `sequence`, or else the tentative one that follows it. False if there is none.
+  /// `for_last_time` says that the graph is being freed.
+  bool read(std::uint64_t sequence, bool for_last_time, Reader& reader);
 
   /// The last note that is not after `sequence`.
   std::optional<Note> nearest(std::uint64_t sequence);
@@ -81,7 +82,7 @@ class Notes {
     Published<bool> was_read;
 
     std::uint64_t sequence() const { return words[0].get(); }
-    Note load() const;
+    void load(Note& note) const;
     void store(const Note& note);
   };
   static_assert(sizeof(Slot) == kCacheLine);

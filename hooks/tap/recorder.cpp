@@ -62,12 +62,6 @@ std::uint8_t age(std::uint64_t since, std::uint64_t sequence) {
 
 }  // namespace
 
-bool is_rehearsal(c10::DispatchKeySet keys, const at::Tensor& operand) {
-  if (!keys.has_backend(c10::BackendComponent::MetaBit)) return false;
-  return operand.key_set().has(c10::DispatchKey::Python) || operand.key_set().has(c10::DispatchKey::Fake) ||
-         c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Functionalize);
-}
-
 // A key's destructor runs after those of thread_local objects, which may still run operators.
 Recorder& Recorder::start() {
   static const pthread_key_t key = [] {
@@ -80,7 +74,7 @@ Recorder& Recorder::start() {
   return *current_;
 }
 
-std::uint64_t Recorder::this_thread_id() { return at::RecordFunction::currentThreadId(); }
+Recorder::Recorder() : thread_(at::RecordFunction::currentThreadId()) {}
 
 Recorder::~Recorder() {
   if (notes_ != nullptr) Notes::close(thread_);
@@ -88,7 +82,7 @@ Recorder::~Recorder() {
 
 void Recorder::record(Call& call) noexcept {
   try {
-    if (call[0].has_tensor() && call[1].has_tensor() && !is_sparse(call)) {
+    if (call.has_operands() && !is_sparse(call)) {
       const bool grad_mode = c10::GradMode::is_enabled();
       Phase phase = call.op.formula->is_backward ? Phase::backward : Phase::forward;
       if (visit_.follow(call, grad_mode)) {
@@ -252,7 +246,7 @@ void Recorder::leave_note(const Call& call, const Entry& entry, Share masked, st
 
 void Recorder::explain(c10::Error& error, const Call& call) noexcept {
   try {
-    if (!notice.tracing.get() || !call[0].has_tensor() || !call[1].has_tensor()) return;
+    if (!notice.tracing.get() || !call.has_operands()) return;
     const Operand operand = call.op.formula->family == Family::attention ? Operand{} : find_weight(call);
     const bool has_weight = operand.weight != kNoWeight;
     const auto lock = lock_shared_state();

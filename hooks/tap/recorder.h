@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
 #include "hooks/tap/audience.h"
 #include "hooks/tap/call.h"
 #include "hooks/tap/scopes.h"
@@ -59,7 +61,7 @@ class alignas(kCacheLine) Recorder {
     bool is_left = false;
   };
 
-  Recorder() = default;
+  Recorder();
   static Recorder& start();
 
   bool record_forward(Call& call, Phase phase, bool grad_mode);
@@ -72,11 +74,9 @@ class alignas(kCacheLine) Recorder {
 
   std::uint64_t calls_ = 0;
   WeightId previous_weight_ = kNoWeight;
-  const std::uint64_t thread_ = this_thread_id();
+  const std::uint64_t thread_;  // as autograd nodes know it
   std::shared_ptr<Notes> notes_;
   Visit visit_;
-
-  static std::uint64_t this_thread_id();
 };
 
 /// Sets a variable until the end of the block.
@@ -94,6 +94,10 @@ class Assigned {
 };
 
 /// Whether LibTorch runs the operator only to learn its result's shape, for a fake tensor or to functionalize it.
-bool is_rehearsal(c10::DispatchKeySet keys, const at::Tensor& operand);
+inline bool is_rehearsal(c10::DispatchKeySet keys, const at::Tensor& operand) {
+  if (!keys.has_backend(c10::BackendComponent::MetaBit)) return false;
+  return operand.key_set().has(c10::DispatchKey::Python) || operand.key_set().has(c10::DispatchKey::Fake) ||
+         c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::Functionalize);
+}
 
 }  // namespace apex_hooks::tap

@@ -53,17 +53,12 @@ void Visit::enter(const Call& call, bool grad_mode) {
     forward_thread_ = node_->thread_id();
     forward_notes_ = Notes::of(forward_thread_);
   }
-  if (forward_notes_ == nullptr) return;
-  const auto reading = forward_notes_->read(sequence_, hint_, !keeps_graph_);
-  if (!reading || (reading->note.tentative && is_builtin(*node_))) return;
-
-  note_ = reading->note;
-  has_note_ = true;
-  no_grad_ = reading->no_grad;
-  if (!note_.tentative) return;
+  if (forward_notes_ == nullptr || !forward_notes_->read(sequence_, !keeps_graph_, read_)) return;
+  has_note_ = !read_.note.tentative || !is_builtin(*node_);
+  if (!has_custom_note()) return;
   // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
   // is inside another Function, whose number the note then has.
-  is_checkpoint_ = signature_of(call) == note_.signature && (grad_mode || note_.sequence != sequence_);
+  is_checkpoint_ = signature_of(call) == read_.note.signature && (grad_mode || read_.note.sequence != sequence_);
   hooks_at_start_ = saved_tensor_hooks();
 }
 
@@ -75,19 +70,19 @@ bool Visit::runs_forward_again(bool grad_mode) const {
   if (is_checkpoint_ && saved_tensor_hooks() >= hooks_at_start_) return true;
   if (!grad_mode) return in_python_function_forward() && saved_tensor_hooks() > 0;
   // Gradients are also on in a backward that creates a graph. That keeps the old graph, except under functorch.
-  const bool is_derivative = has_note_ && !note_.tentative;
+  const bool is_derivative = has_note_ && !read_.note.tentative;
   return saved_tensor_hooks() > 0 || (!keeps_graph_ && !is_derivative);
 }
 
 const Visit::Surroundings& Visit::surroundings() {
   if (surroundings_) return *surroundings_;
   Surroundings& found = surroundings_.emplace();
-  if (has_note_ && note_.tentative) {
+  if (has_custom_note()) {
     // Scopes that were opened inside the Function will be opened again.
-    const std::uint64_t function_age = note_.sequence - sequence_ + 1;
-    if (note_.mask_age >= function_age) found.mask = note_.mask;
-    if (note_.classing_age >= function_age) found.classing = note_.owner.classing;
-    found.weight = note_.owner.weight;
+    const std::uint64_t function_age = read_.note.sequence - sequence_ + 1;
+    if (read_.note.mask_age >= function_age) found.mask = read_.note.mask;
+    if (read_.note.classing_age >= function_age) found.classing = read_.note.owner.classing;
+    found.weight = read_.note.owner.weight;
   } else if (const auto note = forward_notes_ != nullptr ? forward_notes_->nearest(sequence_) : std::nullopt) {
     found = {note->mask, note->owner.classing, note->owner.weight};
   }
@@ -95,11 +90,11 @@ const Visit::Surroundings& Visit::surroundings() {
 }
 
 std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
-  if (!has_note_ || no_grad_ <= 0 || !note_.tentative) return 0;
+  if (!has_custom_note() || read_.no_grad <= 0) return 0;
   if (phase == Phase::recompute) return is_checkpoint_ || saved_tensor_hooks() == 0 ? flops : 0;
-  if (note_.sequence != sequence_) return 0;
-  const std::int64_t reclaimed = std::min(flops, no_grad_);
-  no_grad_ -= reclaimed;
+  if (read_.note.sequence != sequence_) return 0;
+  const std::int64_t reclaimed = std::min(flops, read_.no_grad);
+  read_.no_grad -= reclaimed;
   return reclaimed;
 }
 

@@ -22,7 +22,7 @@ class Visit {
   const torch::autograd::Node* node() const { return node_; }
 
   /// What the node's forward operator left. For a custom Function, that is the first operator that it ran.
-  const Note* note() const { return has_note_ ? &note_ : nullptr; }
+  const Note* note() const { return has_note_ ? &read_.note : nullptr; }
 
   /// The scopes and the preceding weight of the forward work that is now run again.
   struct Surroundings {
@@ -42,15 +42,16 @@ class Visit {
  private:
   void enter(const Call& call, bool grad_mode);
   bool runs_forward_again(bool grad_mode) const;
+  bool has_custom_note() const { return has_note_ && read_.note.tentative != 0; }
 
   const torch::autograd::Node* node_ = nullptr;
   std::uint64_t sequence_ = 0;
   int task_ = -1;
   bool keeps_graph_ = false;
 
-  Note note_;
+  Notes::Reader read_;
   bool has_note_ = false;
-  std::int64_t no_grad_ = 0;
+
   bool is_checkpoint_ = false;  // a custom Function that is running its forward again
   std::size_t hooks_at_start_ = 0;
   bool recomputing_ = false;
@@ -58,7 +59,6 @@ class Visit {
 
   std::uint64_t forward_thread_ = 0;
   std::shared_ptr<Notes> forward_notes_;
-  std::uint64_t hint_ = 0;
 };
 
 }  // namespace apex_hooks::tap
