@@ -19,6 +19,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMostWaiting = 65'536;  // a minute of 1 ms steps
 constexpr std::size_t kRoomForOthers = 4'096;
+constexpr std::size_t kMostKept = 8'192;  // the memory of a longer backlog is given back
 
 bool merge_steps(Record& earlier, const Record& later) {
   auto* steps = std::get_if<StepRecord>(&earlier);
@@ -106,6 +107,7 @@ struct Lane::State {
       attempt([&] { sink->write(record); });
     }
     batch.clear();
+    if (batch.capacity() > kMostKept) batch.shrink_to_fit();
   }
 
   void run() {
