@@ -1,0 +1,3 @@
+if(APEX_HOOKS_WITH_MPI)
+  add_subdirectory(train)
+endif()
