@@ -139,6 +139,7 @@ template <class Rnn>
 void expect_as_on_cpu(Rnn rnn) {
   const Switched unfused(&at::Context::setUserEnabledMkldnn, false);
   const auto steps = [&](at::Device device) {
+    rnn->zero_grad();
     rnn->to(device);
     const auto packed = [&] {
       const auto sequences =

@@ -1,4 +1,4 @@
-"""What only Python's torch can run: its checkpoints, functorch, tensor subclasses and fake tensors."""
+"""What only Python's torch can run: its checkpoints, functorch, tensor subclasses and the GPU's shape functions."""
 
 import ctypes
 import functools
@@ -161,3 +161,85 @@ def test_agrees_with_pytorchs_counter_where_that_is_right():
         step()
     flops = count(step)
     assert flops["forward"] + flops["backward"] == counter.get_total_flops()
+
+
+# The GPU's operators, on meta tensors. Python's torch has their shape functions, and their autograd nodes are real.
+
+aten = torch.ops.aten
+FUSED = {
+    "flash": lambda q, k, v: aten._scaled_dot_product_flash_attention(q, k, v, is_causal=True),
+    "efficient": lambda q, k, v: aten._scaled_dot_product_efficient_attention(q, k, v, None, True, is_causal=True),
+    "cudnn": lambda q, k, v: aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, is_causal=True),
+}
+
+
+def shapes_only(*sizes, trains=True):
+    return torch.empty(sizes, dtype=torch.bfloat16, device="meta", requires_grad=trains)
+
+
+def attention_step(pairs, square=256, products=4):
+    masked = (128 + 64 * products) * (square - pairs)
+    return {"forward": 128 * pairs, "backward": 64 * products * pairs} | ({"masked": masked} if masked else {})
+
+
+@pytest.mark.parametrize("kernel", FUSED)
+def test_f9_fused_gpu_attention(kernel):
+    def step(queries=16, kv_heads=4, trains=True):
+        key, value = (shapes_only(1, kv_heads, 16, 8, trains=trains) for _ in range(2))
+        return count(lambda: FUSED[kernel](shapes_only(1, 4, queries, 8), key, value)[0].sum().backward())
+
+    assert step() == attention_step(136)
+    assert step(trains=False) == attention_step(136, products=2)
+    assert step(queries=4) == attention_step(13 + 14 + 15 + 16 if kernel == "flash" else 1 + 2 + 3 + 4, square=64)
+    if kernel != "efficient":
+        assert step(kv_heads=2) == attention_step(136)
+
+
+def test_f9_the_kernels_own_windows():
+    def step(kernel, *sizes):
+        return count(lambda: kernel(*(shapes_only(*sizes) for _ in range(3)))[0].sum().backward())
+
+    def flash(offsets=None, longest=16):
+        arguments = (offsets, offsets, longest, longest, 0.0, True, False)
+        return lambda *qkv: aten._flash_attention_forward(*qkv, *arguments, window_size_left=3, window_size_right=0)
+
+    def efficient(*qkv):
+        return aten._efficient_attention_forward(*qkv, None, None, None, None, None, 0.0, 1, True, window_size=4)
+
+    assert step(flash(), 1, 16, 4, 8) == attention_step(58)
+    assert step(efficient, 1, 16, 4, 8)["forward"] == 128 * 58
+
+    two_sequences = torch.empty(3, dtype=torch.int32, device="meta")
+    assert step(flash(two_sequences), 32, 4, 8) == attention_step(2 * 58, square=2 * 256)
+    assert step(flash(two_sequences), 30, 4, 8) == {"uncounted": 2}
+
+
+@pytest.mark.parametrize("kind", ["GRU", "LSTM"])
+@pytest.mark.parametrize("frozen", ["nothing", "l0", "weight_hh", "weight_ih_l1"])
+@pytest.mark.parametrize("input_trains", [True, False])
+@pytest.mark.parametrize("state_trains", [True, False])
+def test_z2_cudnn_rnns_count_as_unfused_ones(kind, frozen, input_trains, state_trains):
+    projection = {"proj_size": 6} if kind == "LSTM" else {}
+    rnn = getattr(torch.nn, kind)(10, 20, num_layers=2, bidirectional=True, bias=kind == "LSTM", **projection)
+    for name, weight in rnn.named_parameters():
+        weight.requires_grad_(frozen not in name)
+    x = torch.randn(5, 3, 10, requires_grad=input_trains)
+    h = torch.randn(4, 3, rnn.proj_size or 20, requires_grad=state_trains)
+    c = torch.randn(4, 3, 20) if kind == "LSTM" else None
+    unfused = count(lambda: rnn(x, h if c is None else (h, c))[0].sum().backward())
+
+    def forward(x, weights, stride, buffer, h, c, *_):
+        return x.new_zeros(5, 3, 2 * h.shape[2]), h.clone(), torch.zeros(0), torch.zeros(0), torch.zeros(0)
+
+    def backward(x, weights, stride, buffer, h, *_):
+        return torch.zeros_like(x), torch.zeros_like(h), None, [torch.zeros_like(weight) for weight in weights]
+
+    def fused():
+        weights = list(rnn.parameters())
+        settings = (2 if kind == "LSTM" else 3, 20, rnn.proj_size, 2, False, 0.0, True, True, [], None)
+        aten._cudnn_rnn(x, weights, len(weights) // 4, None, h, c, *settings)[0].sum().backward()
+
+    with torch.library._scoped_library("aten", "IMPL") as stand_ins:
+        stand_ins.impl("_cudnn_rnn", forward, "CPU")
+        stand_ins.impl("_cudnn_rnn_backward", backward, "CPU")
+        assert count(fused) == unfused
