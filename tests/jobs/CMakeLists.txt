@@ -3,6 +3,7 @@ if(APEX_HOOKS_WITH_MPI)
   apex_hooks_test_program(steps_job SOURCES steps_job.cpp LIBRARIES apex_hooks_pmpi apex_hooks TORCH)
   apex_hooks_pytest(test_startup.py)
   apex_hooks_pytest(test_steps.py)
+  apex_hooks_pytest(test_hosts.py)
 endif()
 
 if(TARGET train)

@@ -253,7 +253,8 @@ TEST_F(Job, TokensByExpertShowACollapsedRouter) {
   hooks.step();
   hooks.finish();
   std::map<std::string, std::int64_t> tokens;
-  for (const ExpertRecord& expert : all<SummaryRecord>().at(0).experts) tokens[expert.name] = expert.tokens;
+  const SummaryRecord summary = all<SummaryRecord>().at(0);
+  for (const ExpertRecord& expert : summary.experts) tokens[expert.name] = expert.tokens;
   EXPECT_EQ(tokens, (decltype(tokens){{"experts.0", 0}, {"experts.1", 7}}));
   EXPECT_EQ(hooks.parameters(), (ParameterCounts{40, 40, 20, 20}));
 }
