@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -41,20 +40,21 @@ class SlowdownDetector {
   std::optional<Sighting> see(const Sample& sample);
 
  private:
-  struct Block {
+  struct Stretch {
     std::int64_t first_step = 0;
     std::int64_t steps = 0;
     double seconds = 0;
+    double lost = 0;                  // the part of `seconds` that the usual pace would have saved
     std::vector<double> costs = {};   // seconds for each unit of work
     std::map<int, int> busiest = {};  // how often each rank was
-    double cost = 0;                  // their median, once the block is full
   };
 
-  std::optional<Sighting> judge();
+  std::optional<Sighting> judge(const Stretch& block);
+  void take_as_usual();
 
-  Block open_;
-  std::deque<Block> slow_;
-  std::deque<double> past_;
+  Stretch block_;             // a few steps, whose median cost stands for them
+  Stretch slow_;              // the slow blocks in a row so far
+  std::vector<double> past_;  // the costs of earlier blocks
 };
 
 /// Replicas whose bytes differ.

@@ -25,12 +25,16 @@ def losses(result):
     return sorted(re.findall(r"rank \d+ losses \w+", result.stderr))
 
 
+PLAIN_LOSSES = []
+
+
 @pytest.fixture
-def plain_losses(job, _cache=[]):  # noqa: B006
-    if not _cache:
-        _cache += losses(job("plain", "none", hooks=False))
-    assert len(_cache) == 3
-    return _cache
+def plain_losses(job):
+    """Of the job without the hooks, which is run once."""
+    if not PLAIN_LOSSES:
+        PLAIN_LOSSES.extend(losses(job("plain", "none", hooks=False)))
+    assert len(PLAIN_LOSSES) == 3
+    return PLAIN_LOSSES
 
 
 def events(records, kind):
@@ -66,7 +70,7 @@ def test_the_log_is_whole_and_the_losses_are_unchanged(job, records, plain_losse
 
 
 def test_a_sink_that_blocks_holds_up_nothing(job, records, plain_losses):
-    assert losses(job("callback_blocks", 0)) == plain_losses
+    assert losses(job("callback_blocks", 0, "--apex-timeout", 8)) == plain_losses
     assert_whole(records)
     assert records("summary")[0]["wall_seconds"] < 60
 

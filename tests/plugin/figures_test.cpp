@@ -105,6 +105,15 @@ TEST(Detectors, NoiseRaisesNothingAndAPlantedFaultIsFoundInTime) {
   }
 }
 
+TEST(Slowdown, AMildFallMustLast) {
+  const auto fall_at = [](double seconds) {
+    return first_sighting<SlowdownDetector>(
+        150, [&](int step) { return step_of(step, {seconds * (step > 100 ? 1.4 : 1)}); });
+  };
+  EXPECT_FALSE(fall_at(0.05));
+  EXPECT_EQ(fall_at(1).value().message, "throughput has been 29% below its usual since about step 101");
+}
+
 TEST(Slowdown, MoreWorkIsNone) {
   EXPECT_FALSE(first_sighting<SlowdownDetector>(200, [](int step) {
     Sample sample = step_of(step, {step > 100 ? 2.0 : 1.0});
