@@ -47,14 +47,13 @@ std::string share(WideCount part, WideCount whole) { return percent(static_cast<
 std::string flop_count(WideCount flops) { return scaled(static_cast<double>(flops), "FLOP"); }
 
 Items peak_items(const PeakRecord& peak) {
+  const Peaks& speeds = peak.flops_per_second;
   Items items;
-  for (std::size_t i = 0; i < kArithmeticNames.size(); ++i) {
-    if (const auto speed = peak.flops_per_second[i]) {
-      items.push_back(fmt::format("{} {}", kArithmeticNames[i], scaled(speed, "FLOP/s")));
-    }
+  for (std::size_t i = 0; i < speeds.size(); ++i) {
+    if (speeds[i]) items.push_back(fmt::format("{} {}", kArithmeticNames[i], scaled(speeds[i])));
   }
   if (items.empty()) return {"unknown"};
-  const Peaks& speeds = peak.flops_per_second;
+  items.back() += " FLOP/s";
   const bool all_alike = std::equal(speeds.begin(), speeds.end() - 2, speeds.begin() + 1);  // `other` aside
   if (all_alike && speeds.front()) items = {scaled(speeds.front(), "FLOP/s")};
   items.back() += fmt::format(" per {} ({})", unit_of(peak), printable(peak.source));
@@ -85,8 +84,9 @@ Items throughput_items(const Throughput& total) {
 Items mfu_items(const Throughput& total) {
   if (!total.mfu) return {"unknown"};
   Items items = {percent(total.mfu) + (*total.mfu > 1 ? " (above the peak)" : "")};
-  if (total.hfu > total.mfu) items.push_back("HFU " + percent(total.hfu));
-  if (total.mfu_full_attention > total.mfu) items.push_back(percent(total.mfu_full_attention) + " with full attention");
+  const auto differs = [&](std::optional<double> other) { return other && percent(other) != percent(total.mfu); };
+  if (differs(total.hfu)) items.push_back("HFU " + percent(total.hfu));
+  if (differs(total.mfu_full_attention)) items.push_back(percent(total.mfu_full_attention) + " with full attention");
   return items;
 }
 

@@ -70,25 +70,42 @@ void extend_throughput(Throughput& total, const Throughput& later) {
   add(total.mpi, later.mpi);
 }
 
-std::string without_numbers(const std::string& name) {
+// "blocks.*.ffn" for "blocks.3.ffn.up" at depth 3.
+std::string family_of(const std::string& name, std::size_t depth) {
   std::vector<std::string> parts;
   boost::split(parts, name, [](char c) { return c == '.'; });
+  parts.resize(std::min(parts.size(), depth));
   for (std::string& part : parts) {
     if (!part.empty() && part.find_first_not_of("0123456789") == std::string::npos) part = std::string(1, '*');
   }
   return boost::join(parts, ".");
 }
 
-std::vector<ModuleRecord> fold_siblings(const std::vector<ModuleRecord>& modules) {
+// The most FLOPs first, and then the most parameters. A module that is alone in its family keeps its name.
+std::vector<ModuleRecord> families(const std::vector<ModuleRecord>& modules, std::size_t depth) {
   std::map<std::string, std::size_t> places;
   std::vector<ModuleRecord> folded;
   for (const ModuleRecord& module : modules) {
-    const auto [place, first] = places.try_emplace(without_numbers(module.name), folded.size());
+    const auto [place, first] = places.try_emplace(family_of(module.name, depth), folded.size());
     if (first) folded.emplace_back();
     folded[place->second].name = first ? module.name : place->first;
     add(folded[place->second], module);
   }
+  std::ranges::stable_sort(folded, std::greater(), [](const ModuleRecord& module) {
+    return std::pair(std::fmax(module.forward + module.backward, 0), module.parameters);  // fmax: NaN has no order
+  });
   return folded;
+}
+
+// Whether those that do not fit in the rows have at most a twentieth of the FLOPs.
+bool nearly_fit(const std::vector<ModuleRecord>& sorted, std::size_t rows) {
+  WideCount all = 0;
+  WideCount rest = 0;
+  for (std::size_t i = 0; i < sorted.size(); ++i) {
+    all += sorted[i].forward + sorted[i].backward;
+    if (i + 1 >= rows) rest += sorted[i].forward + sorted[i].backward;
+  }
+  return sorted.size() <= rows || rest <= all / 20;
 }
 
 }  // namespace
@@ -134,10 +151,14 @@ std::vector<Share> shares_of(const TimeSplit& time) {
 }
 
 std::vector<ModuleRecord> largest_modules(const std::vector<ModuleRecord>& modules, std::size_t rows) {
-  std::vector<ModuleRecord> folded = fold_siblings(modules);
-  std::ranges::stable_sort(folded, std::greater(), [](const ModuleRecord& module) {
-    return std::pair(std::fmax(module.forward + module.backward, 0), module.parameters);  // fmax: NaN has no order
-  });
+  constexpr std::size_t kDeepest = 12;
+  constexpr std::size_t kFewestRows = 3;
+  std::vector<ModuleRecord> folded = families(modules, kDeepest);
+  for (std::size_t depth = kDeepest - 1; depth > 0 && !nearly_fit(folded, rows); --depth) {
+    std::vector<ModuleRecord> coarser = families(folded, depth);
+    if (coarser.size() < kFewestRows) break;
+    folded = std::move(coarser);
+  }
   if (folded.size() <= rows) return folded;
   ModuleRecord rest{.name = fmt::format("({} more)", folded.size() - rows + 1)};
   for (; folded.size() >= rows; folded.pop_back()) add(rest, folded.back());

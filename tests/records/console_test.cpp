@@ -16,7 +16,7 @@ TEST_F(Console, ShowsAWholeJob) {
   EXPECT_EQ(printed.out, R"(apex-hooks
   run         8 ranks on 2 hosts, tensor 2 x data 4
   device      NVIDIA H100 80GB HBM3, 8 GPUs
-  peak        fp32 67.0 TFLOP/s, bf16 989 TFLOP/s per GPU (table)
+  peak        fp32 67.0T, bf16 989T FLOP/s per GPU (table)
   log         run.jsonl
   checks      passed: layout, replicas
   parameters  844,038 total, all trainable, 696,582 active per token
@@ -51,6 +51,18 @@ TEST_F(Console, KeepsNoCheckBackOnceFlushed) {
             "  checks      passed: a, b\n");
 }
 
+TEST_F(Console, AWarningComesAfterTheStartUpBlock) {
+  const Printed printed = capture([] {
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    Publisher publisher({.log = false});
+    publish(publisher,
+            {CheckRecord{"a"}, CheckRecord{"b", Status::warn, "slow"}, CheckRecord{"c"}, ParametersRecord()});
+  });
+  EXPECT_EQ(printed.out,
+            "  checks      passed: a, c\n  parameters  0 total, all trainable\n"
+            "\napex-hooks: warning from check b: slow\n\n");
+}
+
 TEST_F(Console, QuietKeepsOnlyWarnings) {
   const Printed printed = run_job({.console = false}, whole_job());
   EXPECT_EQ(printed.out, "");
@@ -61,7 +73,7 @@ TEST_F(Console, PrintsAFailedCheckOnceAndWhole) {
   const std::string message = to_string({{.what = "wrong shape", .expected = "[4]", .got = "[5]"}});
   const Printed printed = run_job({}, {CheckRecord{"shapes", Status::fail, message}});
   EXPECT_EQ(printed.out, "");
-  EXPECT_EQ(printed.err, "apex-hooks: check shapes failed: wrong shape\n  expected: [4]\n  got:      [5]\n");
+  EXPECT_EQ(printed.err, "\napex-hooks: check shapes failed: wrong shape\n  expected: [4]\n  got:      [5]\n\n");
 }
 
 TEST_F(Console, ShowsTheFirstStepAndThenAtMostTwoASecond) {

@@ -68,6 +68,20 @@ TEST(LargestModules, AddsUpThoseThatDoNotFit) {
   EXPECT_EQ(rows[1].forward + rows[1].backward, 33);
 }
 
+TEST(LargestModules, AddsModulesIntoTheirParentsWhenMuchWouldNotFit) {
+  const auto rows = largest_modules({{"blocks.0.ffn.up", 0, 4},
+                                     {"blocks.0.ffn.down", 0, 4},
+                                     {"head", 0, 5},
+                                     {"blocks.0.attention.key", 0, 3},
+                                     {"blocks.1.attention.out", 0, 3}},
+                                    4);
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_EQ(rows[0].name, "blocks.*.ffn");
+  EXPECT_EQ(rows[0].forward, 8);
+  EXPECT_EQ(rows[1].name, "blocks.*.attention");
+  EXPECT_EQ(rows[2].name, "head");
+}
+
 TEST(Units, DoNotOverflow) {
   EXPECT_EQ(percent(1.7e308), "-");
   EXPECT_EQ(percent(1e30), "1e+32%");

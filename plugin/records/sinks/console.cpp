@@ -57,7 +57,7 @@ class ConsoleSink : public Sink {
   }
 
   void drain() override {
-    show_passed_checks();
+    show_checks();
     flush();
   }
 
@@ -71,18 +71,21 @@ class ConsoleSink : public Sink {
   void show(const CheckRecord& check) {
     if (check.status == Status::pass) return passed_.push_back(check.name);
     const std::string name = printable(check.name);
-    warn(check.status == Status::fail ? fmt::format("check {} failed", name) : "warning from check " + name,
-         check.message);
+    const bool failed = check.status == Status::fail;
+    warnings_ += notice(failed ? fmt::format("check {} failed", name) : "warning from check " + name, check.message);
+    const bool starting = parameters_.empty();
+    if (failed || !starting) show_checks();  // a warning waits for the end of the start-up block
   }
 
   void show(const ParametersRecord& parameters) {
     show_passed_checks();
     const std::string text = to_text(facts_of(parameters));
     if (text != std::exchange(parameters_, text)) print(text);
+    show_checks();
   }
 
   void show(const StepRecord& step) {
-    show_passed_checks();
+    show_checks();
     const auto now = Clock::now();
     if (step_shown_ && now - *step_shown_ < kStepInterval) return;
     print((step_shown_ ? "" : "\n") + step_line(step));
@@ -92,11 +95,12 @@ class ConsoleSink : public Sink {
   void show(const EventRecord& event) {
     if (event.kind == "rebind") return print(notice(heading_of(event), event.message));
     const bool general = !event.rank && (event.kind == "warning" || event.kind == "sink");
-    warn(general ? "warning" : heading_of(event), event.message);
+    show_checks();
+    warn(notice(general ? "warning" : heading_of(event), event.message));
   }
 
   void show(const SummaryRecord& summary) {
-    show_passed_checks();
+    show_checks();
     print("\napex-hooks summary\n" + to_text(facts_of(summary)) + to_text({top_modules(summary)}) +
           to_text(caveats_of(summary)));
   }
@@ -105,21 +109,26 @@ class ConsoleSink : public Sink {
     if (!passed_.empty()) print(to_text({passed_checks(std::exchange(passed_, {}))}));
   }
 
+  void show_checks() {
+    show_passed_checks();
+    if (warnings_.empty()) return;
+    // The blank lines go with them, since a launcher keeps no order between stdout and stderr.
+    warn(quiet_ ? warnings_ : fmt::format("\n{}\n", warnings_));
+    warnings_.clear();
+  }
+
   void print(std::string_view text) {
     if (quiet_) return;
     if (const int error = write_all(STDOUT_FILENO, text)) error_ = error;
   }
 
-  void warn(std::string_view heading, std::string_view message) {
-    show_passed_checks();
-    const std::string text = notice(heading, message);
-    std::string_view rest = text;
-    write_all(STDERR_FILENO, rest);  // if it fails, the log still has the record
-  }
+  // If it fails, the log still has the record.
+  static void warn(std::string_view text) { write_all(STDERR_FILENO, text); }
 
   bool quiet_;
   std::string log_path_;
   std::vector<std::string> passed_;  // not yet shown
+  std::string warnings_;             // likewise
   std::string parameters_;           // as last shown
   std::optional<Clock::time_point> step_shown_;
   int error_ = 0;  // kept for flush(), so that a closed stdout costs stderr nothing
