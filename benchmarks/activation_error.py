@@ -23,7 +23,11 @@ MODELS = {
     "mixtral": GATED | {"num_local_experts": 4},
     "gpt_neox": {"intermediate_size": 1024},
 }
-APEX1 = "model: {d_model: 256, n_layers: 6, n_heads_q: 4, d_ffn: 704, vocab_size: 4000}\nmoe: {n_experts: 4}\n"
+APEX1 = {
+    "apex1.yaml": "model: {d_model: 256, n_layers: 6, n_heads_q: 4, d_ffn: 704, vocab_size: 4000}\nmoe: {n_experts: 4}\n",
+    "apex1-narrow.yaml": "model: {d_model: 128, n_layers: 12, n_heads_q: 2, d_ffn: 512, vocab_size: 8000}\n"
+    "multi_token_head: {n_predict: 1}\n",
+}
 
 TRANSFORMERS_STEPS = """
 import sys, torch, transformers
@@ -57,14 +61,14 @@ def report(config: Path, flags: list[str]) -> None:
     output = subprocess.check_output(["apex-hooks", "estimate", str(config), *sizes, *flags, "--json"])
     live, estimated = large - small, json.loads(output)["memory"]["activations"]
     name = " ".join([config.stem, *flags])
-    print(f"{name:<24} live {live / 2**20:6.0f} MiB   estimate {estimated / 2**20:6.0f} MiB", end="")
+    print(f"{name:<26} live {live / 2**20:6.0f} MiB   estimate {estimated / 2**20:6.0f} MiB", end="")
     print(f"   {estimated / live - 1:+.0%}", flush=True)
 
 
 if __name__ == "__main__":
     texts = {f"{name}.json": json.dumps(SIZES | more | {"model_type": name}) for name, more in MODELS.items()}
     with tempfile.TemporaryDirectory() as folder:
-        for name, text in (texts | {"apex1.yaml": APEX1}).items():
+        for name, text in (texts | APEX1).items():
             config = Path(folder, name)
             config.write_text(text)
             report(config, [])

@@ -121,10 +121,12 @@ class Stage {
     return saved;
   }
 
-  /// For each token: every head's fp32 log-probabilities, and two gradients of that size as backward begins.
+  /// For each token: every head's fp32 log-probabilities, and two gradients of that size as backward begins. Extra
+  /// heads all run before any loss is taken, so their logits are held too.
   WideCount head_bytes() const {
-    const WideCount tables = model_.has_logits ? wide(1 + model_.extra_heads + 2) : 0;
-    return 2 * wide(model_.hidden) * ranks_.element_bytes + share(tables * wide(model_.vocab) * kFloatBytes);
+    const WideCount extra = wide(model_.extra_heads);
+    const WideCount per_word = model_.has_logits ? (1 + extra + 2) * kFloatBytes + extra * ranks_.element_bytes : 0;
+    return 2 * wide(model_.hidden) * ranks_.element_bytes + share(per_word * wide(model_.vocab));
   }
 
   /// Elements for each sequence.

@@ -14,7 +14,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 /// The largest error that benchmarks/activation_error.py finds, rounded up.
-constexpr double kActivationError = 0.1;
+constexpr double kActivationError = 0.25;
 
 template <class T>
 Json or_null(const std::optional<T>& value) {
