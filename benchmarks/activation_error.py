@@ -24,7 +24,8 @@ MODELS = {
     "gpt_neox": {"intermediate_size": 1024},
 }
 APEX1 = {
-    "apex1.yaml": "model: {d_model: 256, n_layers: 6, n_heads_q: 4, d_ffn: 704, vocab_size: 4000}\nmoe: {n_experts: 4}\n",
+    "apex1.yaml": "model: {d_model: 256, n_layers: 6, n_heads_q: 4, d_ffn: 704, vocab_size: 4000}\n"
+    "moe: {n_experts: 4}\n",
     "apex1-narrow.yaml": "model: {d_model: 128, n_layers: 12, n_heads_q: 2, d_ffn: 512, vocab_size: 8000}\n"
     "multi_token_head: {n_predict: 1}\n",
 }
