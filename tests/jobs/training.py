@@ -47,7 +47,9 @@ class Job:
 
     @property
     def complaints(self):
-        return [check for check in self.all("check") if check["status"] != "pass"] + self.all("event")
+        """Warnings and events, apart from the warning that ranks outnumber this machine's cores."""
+        checks = [check for check in self.all("check") if check["status"] != "pass" and check["name"] != "cores"]
+        return checks + self.all("event")
 
     def assert_counts_of_tiny_model(self):
         flops = self.first_step["flops"]
