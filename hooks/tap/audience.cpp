@@ -1,6 +1,7 @@
 #include "hooks/tap/audience.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 namespace apex_hooks::tap {
@@ -68,8 +69,8 @@ bool Audience::has_weight(const std::string& name) const {
 }
 
 Name Audience::name_of(WeightId weight) const {
-  for (auto book = books_.rbegin(); book != books_.rend(); ++book) {
-    if (const Name name = (*book)->identify(weight).name) return name;
+  for (const auto& book : books_ | std::views::reverse) {
+    if (const Name name = book->identify(weight).name) return name;
   }
   return nullptr;
 }

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_scaled_dot_product_attention_math_ops.h>
 #include <ATen/ops/_softmax_ops.h>
@@ -18,14 +20,13 @@ bool has_plain_sizes(const at::Tensor& tensor) {
 
 std::uint16_t head_size(const at::Tensor& tensor) {
   const std::int64_t size = tensor.size(-1);
-  return size <= std::numeric_limits<std::uint16_t>::max() ? static_cast<std::uint16_t>(size) : 0;
+  return std::in_range<std::uint16_t>(size) ? static_cast<std::uint16_t>(size) : 0;
 }
 
 // Attention picks a kernel above the tap, and one choice is plain matmuls. This tells them what they are part of.
 template <class Op, class... Rest>
 auto open_attention(c10::DispatchKeySet keys, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                    const std::optional<at::Tensor>& mask, double dropout, bool causal, Rest... rest) ->
-    typename c10::guts::function_traits<typename Op::schema>::return_type {
+                    const std::optional<at::Tensor>& mask, double dropout, bool causal, Rest... rest) {
   const auto pass_on = [&] {
     return Op::redispatch(below_tap(keys), query, key, value, mask, dropout, causal, rest...);
   };

@@ -40,13 +40,13 @@ namespace {
 
 namespace ops = at::_ops;
 
-const at::Tensor& first_of(const at::Tensor& result) { return result; }
+const at::Tensor& first_of(const at::Tensor* result) { return *result; }
 template <class... Results>
-const at::Tensor& first_of(const std::tuple<Results...>& results) {
-  return std::get<0>(results);
+const at::Tensor& first_of(const std::tuple<Results...>* results) {
+  return std::get<0>(*results);
 }
 
-template <class Op, class Signature = typename Op::schema>
+template <class Op, class Signature = Op::schema>
 struct Kernel;
 
 template <class Op, class Result, class... Arguments>
@@ -62,7 +62,7 @@ struct Kernel<Op, Result(Arguments...)> {
     const Argument views[] = {Argument(arguments)...};
     try {
       Result result = Op::redispatch(below_tap(keys), std::forward<Arguments>(arguments)...);
-      Call call = {*op, views, first_of(result)};
+      Call call = {*op, views, first_of(&result)};
       if (!is_rehearsal(keys, call.left())) recorder->record(call);
       return result;
     } catch (c10::Error& error) {

@@ -64,8 +64,10 @@ bool can_be_weight(const at::Tensor& tensor) {
 }
 
 WeightId weight_at(const Regions& regions, std::int64_t offset) {
-  auto region = regions.upper_bound(offset);
-  return region != regions.begin() && offset < (--region)->second.end ? region->second.weight : kNoWeight;
+  const auto next = regions.upper_bound(offset);
+  if (next == regions.begin()) return kNoWeight;
+  const Region& region = std::prev(next)->second;
+  return offset < region.end ? region.weight : kNoWeight;
 }
 
 // The rows that an embedding picks are made from its weight alone too, but they are activations.

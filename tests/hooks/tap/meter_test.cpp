@@ -180,7 +180,7 @@ TEST_F(SecondRank, AttentionFollowsTheWeightBeforeIt) {
   constexpr std::int64_t kSeen = 64L * 10;
   EXPECT_EQ(step([&] { return after(shared); }), Flops{.duplicate = 3 * (kLayer + kSeen)});
   EXPECT_EQ(step([&] { return after(split); }),
-            (Flops{.forward = kLayer + kSeen, .backward = 2 * (kLayer + kSeen), .masked = 3 * 64 * 6}));
+            (Flops{.forward = kLayer + kSeen, .backward = 2 * (kLayer + kSeen), .masked = 3L * 64 * 6}));
   const WeightWork work = meter.by_weight().back();
   EXPECT_EQ(work.name, "split.weight");
   EXPECT_EQ(work.attention, kSeen);

@@ -56,7 +56,7 @@ struct Decoder {
 };
 
 TEST(Models, F1TheLookUpIsFreeAndTheHeadAlwaysRuns) {
-  EXPECT_EQ(step_of(Decoder{}), (Flops{.forward = 823296, .backward = 2 * 823296}));
+  EXPECT_EQ(step_of(Decoder{}), (Flops{.forward = 823296, .backward = 2L * 823296}));
   EXPECT_EQ(step_of(Decoder{.tied = true}).model(), 2469888);
 }
 
@@ -114,7 +114,7 @@ INSTANTIATE_TEST_SUITE_P(FusedOrNot, Attention, testing::Bool());
 
 // Of a step in which `pairs` of the 256 are seen, at 128 FLOPs each.
 Flops step_with_pairs(std::int64_t pairs) {
-  return {.forward = 128 * pairs, .backward = 2 * 128 * pairs, .masked = 3 * 128 * (256 - pairs)};
+  return {.forward = 128 * pairs, .backward = 2L * 128 * pairs, .masked = 3L * 128 * (256 - pairs)};
 }
 
 Tensor heads() { return trained({1, 4, 16, 8}); }
@@ -132,13 +132,15 @@ TEST_P(Attention, O3QueryHeadsSetTheCost) {
 
 TEST_P(Attention, F9CausalAndWindowed) {
   EXPECT_EQ(step_of([] { return attend(heads(), heads(), heads(), true); }), step_with_pairs(136));
-  for (const auto& [window, pairs] : std::map<int, int>{{0, 136}, {4, 58}, {64, 136}}) {
-    const auto masked = [&] {
+  const auto with_window = [](std::int64_t window) {
+    return step_of([&] {
       const AttentionMask mask({.causal = true, .window = window});
       return torch::scaled_dot_product_attention(heads(), heads(), heads(), torch::ones({16, 16}, torch::kBool));
-    };
-    EXPECT_EQ(step_of(masked), step_with_pairs(pairs));
-  }
+    });
+  };
+  EXPECT_EQ(with_window(0), step_with_pairs(136));
+  EXPECT_EQ(with_window(4), step_with_pairs(58));
+  EXPECT_EQ(with_window(64), step_with_pairs(136));
   const AttentionMask window({.window = 4});
   EXPECT_EQ(step_of([] { return attend(heads(), heads(), heads(), true); }), step_with_pairs(58));
 }
@@ -190,7 +192,7 @@ TEST_P(Attention, BackwardMayBeCountedApart) {
     const AttentionMask mask({.causal = true, .window = 4});
     output = attend(heads(), heads(), heads());
   });
-  EXPECT_EQ(step_of([&] { return output; }), (Flops{.backward = 2 * 7424, .masked = 2 * (32768 - 7424)}));
+  EXPECT_EQ(step_of([&] { return output; }), (Flops{.backward = 2L * 7424, .masked = 2L * (32768 - 7424)}));
 }
 
 TEST_P(Attention, CheckpointingChangesOnlyRecompute) {
@@ -202,10 +204,10 @@ TEST_P(Attention, CheckpointingChangesOnlyRecompute) {
       return decoder();
     };
     const std::int64_t forward = 2 * 16 * 23680 + 2 * 7424;
-    Flops expected = {.forward = forward, .backward = 2 * forward, .masked = 3 * 2 * (32768 - 7424)};
+    Flops expected = {.forward = forward, .backward = 2 * forward, .masked = 3L * 2 * (32768 - 7424)};
     EXPECT_EQ(step_of(masked), expected);
     decoder.checkpointed = true;
-    expected.recompute = forward - 2 * 16 * 3200;
+    expected.recompute = forward - 2L * 16 * 3200;
     EXPECT_EQ(step_of(masked), expected);
   }
 }
@@ -257,7 +259,7 @@ TEST(HandWrittenAttention, OtherProductsUnderTheMaskCountInFull) {
 
 TEST(HandWrittenAttention, ScoresFromAnEarlierReadingAreNotCorrected) {
   const AttentionMask mask({.causal = true});
-  EXPECT_EQ(flops_of([] { heads().matmul(heads().mT()); }), Flops{.forward = 64 * 256});
+  EXPECT_EQ(flops_of([] { heads().matmul(heads().mT()); }), Flops{.forward = 64L * 256});
   EXPECT_EQ(step_of([] { return attend_by_hand(heads(), heads(), heads()); }), step_with_pairs(136));
 }
 
@@ -340,7 +342,7 @@ TEST(Recompute, AMaskInsideTheBlockStaysWhereItWas) {
   };
   const std::int64_t forward = 128L * (136 + 256);
   EXPECT_EQ(step_of([&] { return Checkpoint::apply(heads(), block); }),
-            (Flops{.forward = forward, .backward = 2 * forward, .recompute = forward, .masked = 3 * 128 * 120}));
+            (Flops{.forward = forward, .backward = 2 * forward, .recompute = forward, .masked = 3L * 128 * 120}));
 }
 
 // The first backward runs one product; the second runs the two gradients of that product.

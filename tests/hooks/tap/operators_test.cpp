@@ -60,7 +60,7 @@ TEST(Operators, Z4GroupedMatmul) {
   const Tensor rows = trained({24, 16}, torch::kBFloat16), experts = trained({3, 16, 32}, torch::kBFloat16);
   EXPECT_EQ(
       flops_of([&] { torch::_grouped_mm(rows, experts, offsets).backward(torch::ones({24, 32}, torch::kBFloat16)); }),
-      (Flops{.forward = 24576, .backward = 2 * 24576}));
+      (Flops{.forward = 24576, .backward = 2L * 24576}));
   EXPECT_EQ(forward_of([&] { torch::_grouped_mm(rows.view({3, 8, 16}), experts); }), 24576);
 }
 
@@ -252,7 +252,7 @@ TEST(Operators, NestedTensorsCountNoPadding) {
   EXPECT_EQ(forward_of([&] { rows.bmm(columns); }), 2 * 8 * (2 * 3 + 5 * 4));
   EXPECT_EQ(forward_of([&] { rows.matmul(columns); }), 2 * 8 * (2 * 3 + 5 * 4));
   EXPECT_EQ(step_of([&] { return torch::linear(rows, trained({16, 8})).to_padded_tensor(0); }),
-            (Flops{.forward = 2 * 7 * 8 * 16, .backward = 4 * 7 * 8 * 16}));
+            (Flops{.forward = 2L * 7 * 8 * 16, .backward = 4L * 7 * 8 * 16}));
 }
 
 TEST(Operators, FusedEncoderLayer) {
@@ -267,7 +267,7 @@ TEST(Operators, FusedEncoderLayer) {
                                                     bias, bias, bias, randn({32, 8}), randn({32}), randn({8, 32}),
                                                     bias);
             }),
-            attention + 2 * 12 * 2 * 8 * 32);
+            attention + 2L * 12 * 2 * 8 * 32);
 }
 
 TEST(Operators, TheTableNamesRealArguments) {

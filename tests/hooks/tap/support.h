@@ -34,7 +34,7 @@ inline Tensor trained(at::IntArrayRef sizes, const at::TensorOptions& options = 
 inline Flops flops_of(const std::function<void()>& work) {
   const FlopCount count = count_flops(work);
   EXPECT_EQ(count.uncounted, Calls{});
-  return count;
+  return static_cast<const Flops&>(count);
 }
 
 inline Flops step_of(const std::function<Tensor()>& forward) {
