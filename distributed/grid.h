@@ -14,11 +14,12 @@ namespace apex_hooks {
 
 /// A set of axes, as bits.
 using Axes = unsigned;
-inline constexpr Axes kData = 1U, kContext = 2U, kExpert = 4U, kTensor = 8U, kPipeline = 16U;
-inline constexpr Axes kTokenAxes = kData | kContext | kExpert;
+inline constexpr Axes kData = 1U, kShard = 2U, kContext = 4U, kExpert = 8U, kTensor = 16U, kPipeline = 32U;
+inline constexpr Axes kTokenAxes = kData | kShard | kContext | kExpert;
 inline constexpr Axes kStageAxes = kTokenAxes | kTensor;
 inline constexpr Axes kAllAxes = kStageAxes | kPipeline;
-inline constexpr std::array<std::string_view, 5> kAxisNames = {"data", "context", "expert", "tensor", "pipeline"};
+inline constexpr std::array<std::string_view, 6> kAxisNames = {"data",   "shard",  "context",
+                                                               "expert", "tensor", "pipeline"};
 
 /// None for a name that is not an axis.
 Axes axis_named(std::string_view name);
@@ -51,7 +52,7 @@ class Grid {
 
  private:
   std::vector<Layout::Axis> axes_;
-  std::array<int, kAxisNames.size()> sizes_{1, 1, 1, 1, 1};
+  std::array<int, kAxisNames.size()> sizes_{1, 1, 1, 1, 1, 1};
   std::array<int, kAxisNames.size()> coordinates_{};
 };
 

@@ -118,6 +118,10 @@ void Hooks::log(std::string_view name, double value) {
   if (Session* session = usable(session_)) session->run().log(name, value);
 }
 
+void Hooks::missed(std::string_view what) {
+  if (Session* session = usable(session_)) session->run().missed(what);
+}
+
 void Hooks::expect(const std::string& name, const at::Tensor& tensor, std::string_view pattern, TensorKind kind) {
   if (Session* session = usable(session_)) session->expect(name, tensor, pattern, kind);
 }
@@ -132,6 +136,10 @@ ParameterCounts Hooks::parameters() const { return session_ ? session_->paramete
 
 void Hooks::finish() {
   if (Session* session = usable(session_)) session->finish();
+}
+
+void Hooks::finish_within(double seconds) {
+  if (Session* session = usable(session_)) session->end(seconds);
 }
 
 Hooks attach(const Model& model, const Options& options, const Layout& layout) {

@@ -40,6 +40,8 @@ class Session {
   /// Waits for nobody: for a process that is on its way out, and that the others may be waiting for.
   void leave() { end(0); }
 
+  void end(double patience);
+
   /// How many forks lie between the first process and the one that attached.
   int generation = 0;
 
@@ -51,7 +53,6 @@ class Session {
   Group& group_for_steps();
   Binding check_model(const Model& model, const std::vector<Parameter>& parameters);
   void collectively(const std::string& call, const std::function<void()>& work);
-  void end(double patience);
 
   Layout layout_;
   FindDevice find_device_;

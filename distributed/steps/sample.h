@@ -46,7 +46,8 @@ struct LossMean {
   std::optional<double> value() const;
 };
 
-/// The device-seconds that the work would take at peak speed. NaN where a peak is not known.
+/// The device-seconds that the work would take at peak speed. NaN where a peak is not known, and infinite where some
+/// of the work is not.
 struct AtPeak {
   double model = 0;
   double repeated = 0;  // recompute and duplicate

@@ -68,7 +68,7 @@ std::span<const BuiltInCheck<ModelFacts>> model_checks() { return kModelChecks; 
 
 Outcome check_first_batch(Assembly& assembly, const Grid& grid, const std::string& fingerprint) {
   // Context-parallel ranks may each be handed the whole batch, and cut it themselves.
-  constexpr Axes kBatchAxes = kData | kExpert;
+  constexpr Axes kBatchAxes = kData | kShard | kExpert;
   if (grid.size(kBatchAxes) == 1) return {{}, "the job has one stream of batches"};
   const bool speaks = grid.place(kAllAxes & ~kBatchAxes) == 0;
   Ballot ballot = assembly.vote("batch", speaks ? Votes{{"batch", fingerprint}} : Votes{});

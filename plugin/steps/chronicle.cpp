@@ -67,7 +67,7 @@ void Chronicle::add(const Sample& sample) {
   step.slowest_rank = sample.slowest_rank;
   step.busiest_rank = busiest_rank(sample);
   for (const auto& [name, mean] : sample.metrics) step.metrics[name] = mean.value();
-  const std::optional<Sighting> doubt = doubt_about(step);
+  const std::optional<Sighting> doubt = std::isinf(sample.at_peak.model) ? std::nullopt : doubt_about(step);
   const bool covers_the_job = !step.ranks;
   inspector_.publish(std::move(step));
 

@@ -122,6 +122,10 @@ void LiveRun::log(std::string_view name, double value) {
   safely([&] { recorder_->log(name, value); });
 }
 
+void LiveRun::missed(std::string_view what) {
+  safely([&] { recorder_->missed(what); });
+}
+
 void LiveRun::sight(const std::string& kind, const std::string& key, const std::string& message) {
   safely([&] { recorder_->sight(kind, key, message); });
 }

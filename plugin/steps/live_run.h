@@ -25,6 +25,7 @@ class LiveRun {
 
   void step(const StepInput& input);
   void log(std::string_view name, double value);
+  void missed(std::string_view what);
   void sight(const std::string& kind, const std::string& key, const std::string& message);
   StepClock::Label open(StepClock::Kind kind, std::string_view name);
   void close(StepClock::Label label);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include <fmt/format.h>
@@ -79,6 +80,13 @@ void Recorder::book_work() {
   const bool paused = clock_.kind_of(clock_.current()) == StepClock::Kind::pause;
   if (paused != pause_.has_value()) meter_.set_paused(paused);
   pause_ = paused ? std::optional(clock_.current()) : std::nullopt;
+}
+
+void Recorder::missed(std::string_view what) {
+  if (pause_) return;
+  open_.at_peak.model = std::numeric_limits<double>::infinity();
+  if (std::exchange(has_missed_, true)) return;
+  sight("warning", "missed", fmt::format("a step ran {}, which cannot be counted, so its MFU is null", what));
 }
 
 void Recorder::sight(const std::string& kind, const std::string& key, std::string message) {

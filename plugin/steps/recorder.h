@@ -43,6 +43,7 @@ class Recorder {
   void open(StepClock::Label label);
   void close(StepClock::Label label);
   void log(std::string_view name, double value) { open_.metrics[std::string(name)] += Mean::of(value); }
+  void missed(std::string_view what);
 
   /// Adds an event to the open step, unless one with the same `key` was added lately.
   void sight(const std::string& kind, const std::string& key, std::string message);
@@ -89,6 +90,7 @@ class Recorder {
   Sample open_;
   std::optional<StepClock::Label> pause_;
   bool declares_waits_ = false;
+  bool has_missed_ = false;
   MpiTotals mpi_so_far_;
   std::size_t next_weight_ = 0;
   RateLimit rate_limit_;

@@ -18,6 +18,7 @@ namespace apex_hooks {
 class Group;
 
 /// Ranks along `data`, `context` and `expert` see different tokens; ranks along `tensor` and `pipeline` see the same.
+/// `shard` is a second `data` axis, for weights that are split within groups of ranks and replicated across them.
 /// A parameter is replicated along an axis unless it is declared split. Pipeline stages hold different parameters,
 /// apart from declared ties. Start-up verifies all that is declared.
 class Layout {

@@ -89,6 +89,9 @@ class Hooks {
   /// Adds a figure of the job's own, such as its learning rate, to the open step.
   void log(std::string_view name, double value);
 
+  /// Says that the open step ran `what`, whose FLOPs could not be counted. Its MFU is then null.
+  void missed(std::string_view what);
+
   /// A shape check inside a real step. A mismatch is an event. It knows the `dims` that verify_shapes() was given.
   void expect(const std::string& name, const at::Tensor& tensor, std::string_view pattern, TensorKind kind = {});
 
@@ -107,6 +110,9 @@ class Hooks {
   /// Collects what the ranks still hold, giving up after `--apex-timeout` of silence, and writes the summary.
   /// Also runs from the destructor or inside MPI_Finalize, whichever is first.
   void finish();
+
+  /// The same, giving up after `seconds` of silence.
+  void finish_within(double seconds);
 
  private:
   std::shared_ptr<Session> session_;

@@ -1,0 +1,29 @@
+// For code that runs a compiler's kernels, which the tap does not see, and its trial runs, which are not the job's
+// work.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace apex_hooks::tap {
+
+/// How many heavy operators the tap has seen on this thread. None while it is not counting there.
+std::optional<std::uint64_t> operators_seen();
+
+/// Lists a call of `kernel` among the uncounted.
+void mark_uncounted(const std::string& kernel);
+
+/// While it lives, nothing on this thread is counted.
+class Uncounting {
+ public:
+  Uncounting();
+  ~Uncounting();
+  Uncounting(const Uncounting&) = delete;
+  Uncounting& operator=(const Uncounting&) = delete;
+
+ private:
+  bool before_;
+};
+
+}  // namespace apex_hooks::tap
