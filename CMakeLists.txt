@@ -1,15 +1,20 @@
 cmake_minimum_required(VERSION 3.25...3.31)
 project(ApexHooks VERSION 0.1.0 LANGUAGES C CXX)
 
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+if(SKBUILD)
+  include(Wheel)
+endif()
+
 option(APEX_HOOKS_BUILD_EXAMPLES "Build train and the short examples" ${PROJECT_IS_TOP_LEVEL})
 option(APEX_HOOKS_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(APEX_HOOKS_WITH_MPI "Reach other ranks through MPI" ON)
+option(APEX_HOOKS_WITH_PYTHON "Build the Python package, where Python has torch" ${PROJECT_IS_TOP_LEVEL})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 
-list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(Dependencies)
 include(Targets)
 
@@ -22,6 +27,9 @@ add_subdirectory(launch/command)
 add_subdirectory(launch/check)
 include(Package)
 
+if(APEX_HOOKS_WITH_PYTHON)
+  add_subdirectory(python)
+endif()
 if(APEX_HOOKS_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

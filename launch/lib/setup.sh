@@ -66,6 +66,7 @@ set_up() {
   } 9>"$build/lock"
   allow_crowded_mpirun
   export PATH=$build/bin:$PATH APEX_HOOKS_DEPS=$deps
+  export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
   export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
   export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros,include_file_mtime,include_file_ctime}
 }

@@ -1,0 +1,104 @@
+"""What torch.compile hides from the tap.
+
+Inductor leaves most matmuls to LibTorch, where they are seen. Each run of a compiled graph is held against the heavy
+operators that the graph has: a replayed CUDA graph is booked as when it was first run, and any other shortfall is
+declared.
+"""
+
+import functools
+import re
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from . import _core
+
+attachments: set[_core.Attachment] = set()
+
+HEAVY_CALL = re.compile(
+    r" = torch\.ops\.aten\.(?:mm|addmm|bmm|baddbmm|_int_mm|_scaled_mm|_grouped_mm|_scaled_grouped_mm|convolution"
+    r"|convolution_backward|_scaled_dot_product_\w+)\.| = \S*tuned_mm_plus_mm\("
+)
+KERNEL = "inductor::generated_kernel"
+
+
+class Graph:
+    """One of Inductor's compiled graphs."""
+
+    def __init__(self, compiled: Any) -> None:
+        text = compiled.inductor_post_grad_graph_str
+        self.heavy_calls = len(HEAVY_CALL.findall(text))
+        self.has_own_kernels = "higher_order.flex_attention" in text or "tl.dot(" in compiled.source_code
+        self.is_replayed = compiled.cudagraph_info is not None
+        self.first_runs: dict[tuple[int, ...], tuple[_core.GraphFlops, int]] = {}
+
+    def run(self, call: Callable[[], Any], inputs: Sequence[Any]) -> Any:
+        result, seen = self.replay(call, inputs) if self.is_replayed else observe(call)
+        if self.has_own_kernels or seen < self.heavy_calls:
+            _core.mark_uncounted(KERNEL)
+            for attachment in tuple(attachments):
+                attachment.missed("matmuls or attention inside torch.compile's own kernels")
+        return result
+
+    def replay(self, call: Callable[[], Any], inputs: Sequence[Any]) -> tuple[Any, int]:
+        sizes = tuple(item for item in inputs if isinstance(item, int))  # there is a CUDA graph for each
+        if sizes in self.first_runs:
+            result, seen = observe(call)
+            if seen > 0:
+                return result, seen
+        else:
+            outcomes: list[tuple[Any, int]] = []
+            flops = _core.GraphFlops(lambda: outcomes.append(observe(call)))
+            result, seen = outcomes.pop()
+            self.first_runs[sizes] = flops, seen
+        flops, seen = self.first_runs[sizes]
+        flops.replayed()
+        return result, seen
+
+
+def observe(call: Callable[[], Any]) -> tuple[Any, int]:
+    before = _core.operators_seen() or 0
+    result = call()
+    return result, (_core.operators_seen() or before) - before
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """A compiler times real matmuls to choose among them. Neither they nor its time belong to a step."""
+    with ExitStack() as scopes:
+        for attachment in tuple(attachments):
+            scopes.enter_context(closing(attachment.pause("compile")))
+        scopes.enter_context(closing(_core.uncounting()))
+        yield
+
+
+@functools.cache
+def watch() -> None:
+    from torch._dynamo.callback import CallbackTrigger, callback_handler
+    from torch._inductor.output_code import CompiledFxGraph
+
+    graphs: dict[int, Graph] = {}  # not on the graphs themselves, which are pickled
+    run_graph = CompiledFxGraph.__call__
+    install_callbacks = callback_handler.install_callbacks
+
+    @functools.wraps(run_graph)
+    def run_watched(self: CompiledFxGraph, inputs: Sequence[Any]) -> Any:
+        if _core.operators_seen() is None:
+            return run_graph(self, inputs)
+        if id(self) not in graphs:
+            graphs[id(self)] = Graph(self)
+            weakref.finalize(self, graphs.pop, id(self))
+        return graphs[id(self)].run(lambda: run_graph(self, inputs), inputs)
+
+    # Registered callbacks would not do: torch.compiler.reset() drops them.
+    @contextmanager
+    def install_watched(trigger: CallbackTrigger, compile_id: str) -> Iterator[None]:
+        with ExitStack() as scopes:
+            if trigger in (CallbackTrigger.DYNAMO, CallbackTrigger.LAZY_BACKWARD):
+                scopes.enter_context(compiling())
+            scopes.enter_context(install_callbacks(trigger, compile_id))
+            yield
+
+    CompiledFxGraph.__call__ = run_watched  # type: ignore[method-assign]
+    callback_handler.install_callbacks = install_watched  # type: ignore[method-assign]
