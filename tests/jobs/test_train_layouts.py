@@ -29,7 +29,8 @@ def test_eight_ranks_equal_one(train, flags, layout, most_held):
     job.assert_trains_like(one_rank["job"], within=1e-4)
     assert job.one("run")["layout"] == layout
     assert job.one("parameters")["most"]["elements"] <= most_held * PARAMETERS["total"]
-    assert job.first_step["flops"]["duplicate"] == (3 * 2 * TOKENS * REPEATED if "tensor" in layout else 0)
+    passes = 4 if "--checkpoint" in flags else 3
+    assert job.first_step["flops"]["duplicate"] == (passes * 2 * TOKENS * REPEATED if "tensor" in layout else 0)
     assert sum(expert["tokens"] for expert in job.one("summary")["experts"]) == 10 * 3 * 2 * TOKENS
     assert job.complaints == []
 
@@ -54,6 +55,6 @@ def test_awkward_sizes(train, tmp_path, ranks, flags):
 
 
 def test_copies_of_a_weight_stay_identical(train):
-    job = train("--steps 60 --batch 2 --seq-len 8 --tp 2 --pp 2 --ep 2 --lr 0.01", ranks=8)
-    assert job.one("parameters")["rotation_steps"] < 60
+    job = train("--steps 100 --batch 2 --seq-len 8 --tp 2 --pp 2 --ep 2 --lr 0.01", ranks=8)
+    assert job.one("parameters")["rotation_steps"] < 90  # so every byte was compared after some training
     assert job.complaints == []

@@ -1,4 +1,4 @@
-# 1.2 billion parameters, to load one 80 GB GPU:
+# 1.14 billion parameters, to load one 80 GB GPU:
 #   train --apex-hooks --device cuda --config h100.yaml --seq-len 2048 --batch 8 --lr 3e-4
 model:
   vocab_size: 32768
