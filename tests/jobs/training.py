@@ -47,9 +47,9 @@ class Job:
 
     @property
     def complaints(self):
-        """Warnings and events, apart from the warning that ranks outnumber this machine's cores."""
+        """Warnings and events, apart from those that depend on how crowded the machine is."""
         checks = [check for check in self.all("check") if check["status"] != "pass" and check["name"] != "cores"]
-        return checks + self.all("event")
+        return checks + [event for event in self.all("event") if event["kind"] not in ("slowdown", "straggler")]
 
     def assert_counts_of_tiny_model(self):
         flops = self.first_step["flops"]
