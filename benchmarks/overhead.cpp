@@ -4,12 +4,16 @@
 //
 // The tap cannot be taken out of a process, so each way of watching gets processes of its own. They take turns, and
 // all but one are stopped, threads included. "control" is a second unwatched group: its ratio shows the noise.
+//
+// Unwatched processes have an idle second thread, as every job with MPI, CUDA or a data loader has: glibc's malloc
+// and locks skip their atomic instructions until then. "one thread only" shows how much that is worth.
 #include <algorithm>
 #include <csignal>
 #include <ctime>
 #include <filesystem>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include <ATen/Parallel.h>
 #include <ATen/record_function.h>
@@ -29,9 +33,10 @@
 namespace apex_hooks::benchmarks {
 namespace {
 
-constexpr std::array<std::string_view, 5> kWatchers = {"unwatched", "control", "apex-hooks", "RecordFunction",
-                                                       "profiler"};
-constexpr double kTurnSeconds = 0.1;  // as long as the hooks' own period, so that each turn holds its share of it
+constexpr std::array<std::string_view, 7> kWatchers = {"unwatched",      "control",  "apex-hooks",     "with all sinks",
+                                                       "RecordFunction", "profiler", "one thread only"};
+constexpr std::size_t kCloseWatchers = 4;  // the rest are far enough from 1 to need few rounds
+constexpr double kTurnSeconds = 0.4;       // as long as the sinks' period, so that each turn holds its share of it
 
 struct Setting {
   std::string workload;
@@ -68,17 +73,20 @@ void with_profiler(const std::function<void()>& work) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::ignore = std::freopen("/dev/null", "w", stdout);
   if (watcher == "profiler") std::ignore = std::freopen("/dev/null", "w", stderr);
+  if (watcher != "one thread only") std::thread(pause).detach();
   at::set_num_threads(setting.threads);
   const Workload workload = make_workload(setting.workload, setting.device);
   const std::string path = setting.folder / std::to_string(getpid());
-  Hooks hooks = attach(*workload.model, {.enabled = watcher == "apex-hooks",
+  const bool all_sinks = watcher == "with all sinks";
+  Hooks hooks = attach(*workload.model, {.enabled = watcher == "apex-hooks" || all_sinks,
                                          .log = path + ".jsonl",
                                          .skip = {"cores"},
-                                         .tensorboard = path,
-                                         .prometheus = path + ".prom"});
+                                         .tensorboard = all_sinks ? path : "",
+                                         .prometheus = all_sinks ? path + ".prom" : ""});
   if (watcher == "RecordFunction") add_observer();
 
-  for (int steps = 1;; std::raise(SIGSTOP)) {
+  for (int step = 0; step < 3; ++step) hooks.step({.loss = workload.step()});  // first calls set kernels up
+  for (int steps = 5;; std::raise(SIGSTOP)) {
     const auto turn = [&] {
       at::Tensor loss;
       for (int step = 0; step < steps; ++step) hooks.step({.tokens = 32, .loss = loss = workload.step()});
@@ -116,8 +124,8 @@ void run_generation(const Setting& setting, std::size_t watchers, double seconds
 
   std::vector<std::size_t> order(watchers);
   std::iota(order.begin(), order.end(), 0);
-  constexpr int kWarmUpRounds = 2;
-  for (auto [round, end] = std::pair(0, now() + seconds); round <= kWarmUpRounds || now() < end; ++round) {
+  constexpr int kWarmUpRounds = 1;
+  for (auto [round, end] = std::pair(0, now() + seconds); round < kWarmUpRounds + 3 || now() < end; ++round) {
     std::ranges::shuffle(order, random);
     for (const std::size_t i : order) {
       kill(workers[i], SIGCONT);
@@ -141,10 +149,9 @@ void run(const Setting& setting, double seconds) {
   }
   std::filesystem::create_directory(setting.folder);
   Ratios ratios;
-  const double generation_seconds = setting.device.is_cpu() ? 2.5 : 8;
-  // The peers are far enough from 1 to need only the first generation.
+  const double generation_seconds = setting.device.is_cpu() ? 7 : 12;
   for (const double end = now() + seconds; ratios[0].empty() || now() < end;) {
-    run_generation(setting, ratios[0].empty() ? kWatchers.size() : 3, generation_seconds, ratios);
+    run_generation(setting, ratios[0].empty() ? kWatchers.size() : kCloseWatchers, generation_seconds, ratios);
   }
   std::filesystem::remove_all(setting.folder);
 

@@ -74,7 +74,7 @@ Workload make_workload(const std::string& name, at::Device device) {
   const auto type = device.is_cpu() ? at::kFloat : at::kBFloat16;
   model->to(device, type);
   const at::Tensor input = torch::randn(sizes, at::TensorOptions(device).dtype(type));
-  const auto optimizer = std::make_shared<torch::optim::SGD>(model->parameters(), 1e-6);
+  const auto optimizer = std::make_shared<torch::optim::AdamW>(model->parameters(), 1e-6);
   return {model.ptr(), [model = model, input, optimizer]() mutable {
             optimizer->zero_grad();
             at::Tensor loss = model->forward(input).square().mean();

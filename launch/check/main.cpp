@@ -22,6 +22,11 @@ constexpr const char* kUsage =
     "Usage: mpirun -np N apex-hooks check [OPTIONS]\n\n"
     "Runs the checks that need no model, and measures the links between hosts. Start it as you start the job.\n";
 
+constexpr const char* kExamples =
+    "\nExamples:\n"
+    "  mpirun --hostfile hosts apex-hooks check\n"
+    "  srun --mpi=pmix apex-hooks check --threads 8 --strict\n";
+
 void check(const Options& options, int threads, bool strict) {
   const std::unique_ptr<Group> group = world_group(options.timeout);
   Inspector inspector(*group, options, {.log = !options.log.empty(), .log_path = options.log, .console = false});
@@ -74,7 +79,7 @@ int exit_status(int argc, char** argv) {
     po::store(po::command_line_parser(argc, argv).options(flags).positional({}).run(), values);
     po::notify(values);
     if (values.contains("help")) {
-      if (speaks) std::cout << kUsage << '\n' << flags;
+      if (speaks) std::cout << kUsage << '\n' << flags << kExamples;
       return 0;
     }
     options = options_from(values);

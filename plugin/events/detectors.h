@@ -25,7 +25,7 @@ class StragglerDetector {
  private:
   struct Suspect {
     int rank = kNoRank;
-    std::int64_t evidence = 0;  // steps in which it lagged, less thrice those in which it did not
+    std::int64_t evidence = 0;  // steps in which it lagged, less twice those in which it did not
     int samples = 0;
     double busy = 0;
     double others_busy = 0;

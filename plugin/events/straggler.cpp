@@ -32,7 +32,7 @@ std::optional<Sighting> StragglerDetector::see(const Sample& sample) {
     const double others_busy = (busy.total - busy.most) / (busy.ranks - 1);
     const bool lagging = lags(busy.most, others_busy, sample.seconds, steps);
     Suspect& suspect = suspects_[stage];
-    if (!lagging || busy.rank != suspect.rank) suspect.evidence -= 3 * steps;
+    if (!lagging || busy.rank != suspect.rank) suspect.evidence -= 2 * steps;
     if (suspect.evidence <= 0) suspect = {.rank = lagging ? busy.rank : kNoRank};
     if (!lagging || busy.rank != suspect.rank) continue;
 

@@ -16,7 +16,7 @@
 namespace apex_hooks {
 namespace {
 
-constexpr std::chrono::milliseconds kInterval(100);
+constexpr std::chrono::milliseconds kInterval(400);  // each round of waking and writing costs about 0.5 ms
 constexpr std::chrono::seconds kStuck(10);
 constexpr std::size_t kBurst = 2'048;  // so many records in one interval are not left to pile up
 
@@ -54,7 +54,7 @@ void add_lane(std::list<Lane>& lanes, const std::string& name, std::string_view 
 
 }  // namespace
 
-// Empties the inbox into every lane ten times a second, so that publishing wakes nobody and an idle lane sleeps.
+// Empties the inbox into every lane a few times a second, so that publishing wakes nobody and an idle lane sleeps.
 class Publisher::Dispatcher {
  public:
   explicit Dispatcher(std::list<Lane> lanes)

@@ -27,7 +27,7 @@ class Publisher {
   /// Does not wait for a sink that is stuck: call flush() first.
   ~Publisher();
 
-  /// From any thread. Never waits and never throws. Sinks see it within 100 ms.
+  /// From any thread. Never waits and never throws. Sinks see it within 400 ms.
   void publish(Record record);
 
   /// Waits until every sink has taken what was published, or has made no progress for `patience`.

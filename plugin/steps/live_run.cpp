@@ -11,6 +11,7 @@ namespace apex_hooks {
 namespace {
 
 constexpr double kSecondsBetweenExchanges = 0.1;
+constexpr std::int64_t kMostStepsAtATime = 64;
 constexpr const char* kStartup = "startup";
 
 // Keeps the hooks' own MPI calls out of the job's figures.
@@ -97,8 +98,10 @@ void LiveRun::bind(Binding binding, const std::vector<NamedWeight>& weights, std
 void LiveRun::step(const StepInput& input) {
   safely([&] {
     recorder_->end_step(input);
-    recorder_->poll();
-    if (now() >= next_exchange_ && relay_.has_news()) exchange();
+    // Fast steps are completed many at a time: training leaves this code cold, and only the first pays for that.
+    const bool is_due = now() >= next_exchange_;
+    if (is_due || recorder_->step() % kMostStepsAtATime == 0) recorder_->poll();
+    if (is_due && relay_.has_news()) exchange();
   });
 }
 

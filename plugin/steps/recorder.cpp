@@ -100,7 +100,8 @@ void Recorder::sight_in(Sample& sample, const std::string& key, Sighting sightin
 void Recorder::end_step(const StepInput& input) {
   book_work();
   meter_.close_step();
-  Ended& ended = ended_.emplace_back(Ended{std::exchange(open_, {}), input});
+  Ended& ended = ended_.emplace_back(Ended{std::move(open_), input, declares_waits_});
+  open_ = {};
   clock_.end_step();
 
   Sample& sample = ended.sample;
@@ -173,7 +174,7 @@ void Recorder::complete(Ended& ended) {
   sample.waiting = std::min(ended.times->waiting, sample.seconds);
   sample.phases = std::move(ended.times->phases);
   sample.ranks_seeing_mpi = mpi_ != nullptr ? 1 : 0;
-  if (declares_waits_ || sample.waiting > 0) {
+  if (ended.declares_waits || sample.waiting > 0) {
     const double busy = sample.seconds - sample.waiting;
     sample.ranks_seeing_waits = 1;
     sample.busy[grid_.place(kPipeline)] = {.most = busy, .rank = rank_, .total = busy};

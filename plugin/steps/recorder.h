@@ -61,6 +61,7 @@ class Recorder {
   struct Ended {
     Sample sample;
     StepInput input;
+    bool declares_waits = false;
     std::optional<StepTimes> times = {};
     std::optional<Readback> loss = {};
     std::optional<Readback> slice = {};

@@ -20,7 +20,7 @@ using Clock = std::chrono::steady_clock;
 using Series = std::map<std::string, double>;  // by the value of one label
 
 // Scrapes are seconds apart, and replacing a file costs far more than a step's record.
-constexpr std::chrono::seconds kInterval(1);
+constexpr std::chrono::seconds kInterval(2);
 
 std::string label_value(std::string_view text) {
   std::string value = valid_utf8(text);

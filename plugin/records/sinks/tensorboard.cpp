@@ -1,12 +1,12 @@
 // TensorBoard event files. The three small messages are encoded here: LibTorch brings a protobuf of its own, and a
 // second copy in the process clashes with it.
 #include <bit>
-#include <chrono>
 #include <cstring>
 
 #include <boost/crc.hpp>
 #include <fmt/format.h>
 
+#include "common/clock.h"
 #include "plugin/records/sinks/append_file.h"
 #include "plugin/records/sinks/sink.h"
 #include "plugin/records/text.h"
@@ -46,10 +46,6 @@ void put_checksum(std::string& out, std::size_t from) {
   boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc32c;
   crc32c.process_bytes(out.data() + from, out.size() - from);
   put_fixed(out, std::rotr(static_cast<std::uint32_t>(crc32c.checksum()), 15) + 0xA282EAD8U);
-}
-
-double unix_time() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 std::string new_file_in(const std::string& folder, const std::string& run_id) {
