@@ -66,6 +66,9 @@ std::unique_ptr<Group> single_group();
 /// Without a launcher, a group of one.
 std::unique_ptr<Group> world_group(double timeout_seconds);
 
+/// Whether all the ranks of a running MPI come here in time. All that do get the same answer, and none is stopped.
+bool whole_world_comes(double timeout_seconds);
+
 /// Starts MPI for calls from any thread, and ends it at exit.
 void start_mpi(int* argc, char*** argv);
 

@@ -91,13 +91,6 @@ constexpr Flag kFlags[] = {
     {"apex-quiet", nullptr, "print only warnings and failures", [](Options& o, Text t) { o.quiet = yes_or_no(t); }},
 };
 
-// APEX_HOOKS for --apex-hooks, and APEX_HOOKS_FIRST_STEP for --apex-first-step.
-std::string variable_of(std::string_view flag) {
-  const std::string name =
-      flag == "apex-hooks" ? "apex-hooks" : fmt::format("apex-hooks{}", flag.substr(flag.find('-')));
-  return boost::to_upper_copy(boost::replace_all_copy(name, "-", "_"), std::locale::classic());
-}
-
 void read(const Flag& flag, const std::string& source, const std::string& text, Options& options) {
   try {
     flag.read(options, text);
@@ -115,6 +108,12 @@ void read(const Flag& flag, const std::string& source, const std::string& text, 
 }
 
 }  // namespace
+
+std::string variable_of(std::string_view flag) {
+  const std::string name =
+      flag == "apex-hooks" ? "apex-hooks" : fmt::format("apex-hooks{}", flag.substr(flag.find('-')));
+  return boost::to_upper_copy(boost::replace_all_copy(name, "-", "_"), std::locale::classic());
+}
 
 po::options_description options_description() {
   po::options_description description("apex-hooks", 120);

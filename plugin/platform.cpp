@@ -13,13 +13,6 @@
 namespace apex_hooks {
 namespace {
 
-Seat seat_on(const DeviceIdentity& device) {
-  Seat seat = find_seat();
-  seat.threads = device.threads;
-  seat.gpus = device.uuids;
-  return seat;
-}
-
 // Noise only ever lowers a measurement, so the best of all the ranks with this kind of CPU is the truest.
 Peaks best_measured(Assembly& assembly, const std::string& cpu, const Peaks& own) {
   using Rates = std::map<std::string, std::map<std::size_t, double>>;
@@ -39,6 +32,13 @@ Peaks best_measured(Assembly& assembly, const std::string& cpu, const Peaks& own
 
 }  // namespace
 
+Seat seat_on(const DeviceIdentity& device) {
+  Seat seat = find_seat();
+  seat.threads = device.threads;
+  seat.gpus = device.uuids;
+  return seat;
+}
+
 Platform::Platform(Assembly& assembly, DeviceIdentity identity, std::optional<double> given_tflops)
     : device(std::move(identity)), hardware(assembly, seat_on(device)), share(hardware.share()) {
   const bool measures = !given_tflops && !device.is_accelerator;
@@ -56,10 +56,10 @@ Platform::Platform(Assembly& assembly, DeviceIdentity identity, std::optional<do
   }
 }
 
-Findings Platform::unknown_peak() const {
+Findings unknown_peak(const PeakRecord& peak, const std::string& device) {
   if (std::ranges::any_of(peak.flops_per_second, &std::optional<double>::has_value)) return {};
   return {{.status = Status::warn,
-           .what = fmt::format("no peak is known for '{}', so MFU is null", device.name),
+           .what = fmt::format("no peak is known for '{}', so MFU is null", device),
            .fix = "pass each rank's dense peak with --apex-peak-tflops"}};
 }
 

@@ -11,6 +11,12 @@
 
 namespace apex_hooks {
 
+/// This process's.
+Seat seat_on(const DeviceIdentity& device);
+
+/// A warning if MFU cannot be known on that device.
+Findings unknown_peak(const PeakRecord& peak, const std::string& device);
+
 struct Platform {
   /// Collective.
   Platform(Assembly& assembly, DeviceIdentity identity, std::optional<double> given_tflops);
@@ -20,8 +26,7 @@ struct Platform {
   PeakRecord peak;
   double share = 0;  // this rank's part of peak.devices
 
-  /// This rank's own: a warning if its MFU cannot be known.
-  Findings unknown_peak() const;
+  Findings unknown_peak() const { return apex_hooks::unknown_peak(peak, device.name); }
 };
 
 /// Each operator against the peak of the arithmetic that it used.

@@ -1,7 +1,6 @@
 #include "plugin/session.h"
 
 #include <atomic>
-#include <filesystem>
 
 #include <fmt/format.h>
 
@@ -9,7 +8,6 @@
 
 #include "common/clock.h"
 #include "common/names.h"
-#include "distributed/launcher.h"
 #include "hooks/census.h"
 #include "hooks/probe.h"
 #include "plugin/checks/model_checks.h"
@@ -31,22 +29,6 @@ Layout layout_under(const Options& options, const Layout& layout) {
   Layout alone;
   for (const auto& [glob, bits] : layout.packings()) alone.packed(glob, bits);
   return alone;
-}
-
-SinkOptions sinks_of(const Options& options) {
-  const auto launcher = find_launcher();
-  const bool shares_paths = options.group == Options::Ranks::self && launcher && launcher->size > 1;
-  const auto own_file = [&](std::filesystem::path path) -> std::string {
-    if (!shares_paths || path.empty() || path.string().starts_with("/dev/")) return path;
-    return path.replace_extension(fmt::format("rank{}{}", launcher->rank, path.extension().string()));
-  };
-  const bool own_folder = shares_paths && !options.tensorboard.empty();
-  return {
-      .log_path = own_file(options.log),
-      .console = !options.quiet,
-      .tensorboard = own_folder ? fmt::format("{}/rank{}", options.tensorboard, launcher->rank) : options.tensorboard,
-      .prometheus = own_file(options.prometheus),
-      .callbacks = options.callbacks};
 }
 
 std::vector<std::string> names_that_can_be_skipped() {
@@ -179,7 +161,7 @@ Binding Session::check_model(const Model& model, const std::vector<Parameter>& p
   }
   counts_ = count.counts;
   binding.counted_here = std::move(count.counted_here);
-  inspector_.publish(ParametersRecord{.counts = counts_,
+  inspector_.publish(ParametersRecord{.counts = {counts_.total, counts_.trainable, counts_.active, counts_.idle},
                                       .modules = std::move(count.top_modules),
                                       .least = {count.least.elements, count.least.bytes},
                                       .most = {count.most.elements, count.most.bytes},

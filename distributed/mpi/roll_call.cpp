@@ -13,6 +13,7 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "distributed/group.h"
 #include "distributed/launcher.h"
 #include "distributed/rank_set.h"
 #include "distributed/tree.h"
@@ -141,6 +142,22 @@ void call_the_roll(MPI_Comm job, double timeout_seconds) {
   for (const int child : Tree(rank, size).children) await_subtree(child, deadline);
   board.post("ready", rank);
   await_subtree(0, deadline);
+}
+
+bool whole_world_comes(double timeout_seconds) {
+  const std::vector<int> ranks = world_ranks_of(MPI_COMM_WORLD);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const ErrorsReturned errors_returned;
+  const NoticeBoard board(ranks);
+  if (ranks.size() == 1 || !board.post("here", rank)) return true;
+
+  const double deadline = now() + timeout_seconds;
+  for (const int child : Tree(rank, static_cast<int>(ranks.size())).children) {
+    if (!board.await("ready", child, deadline)) return false;
+  }
+  board.post("ready", rank);
+  return board.await("ready", 0, deadline + timeout_seconds);  // rank 0 decides, and may have come later
 }
 
 }  // namespace apex_hooks

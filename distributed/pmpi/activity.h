@@ -20,6 +20,20 @@ struct MpiActivity {
   std::atomic<const char*> current_call = nullptr;
 };
 
+/// Keeps the hooks' own MPI calls out of the job's figures.
+class Muted {
+ public:
+  explicit Muted(MpiActivity* mpi) : mpi_(mpi) {
+    if (mpi_ != nullptr) mpi_->muted = std::this_thread::get_id();
+  }
+  ~Muted() {
+    if (mpi_ != nullptr) mpi_->muted = std::thread::id();
+  }
+
+ private:
+  MpiActivity* mpi_;
+};
+
 inline MpiActivity* find_mpi_activity() {
   return static_cast<MpiActivity*>(dlsym(RTLD_DEFAULT, "apex_hooks_mpi_activity"));
 }

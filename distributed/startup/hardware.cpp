@@ -61,7 +61,24 @@ Neighbourhood neighbourhood_of(const Seat& own, const Answers& seats_on_machine)
   return all;
 }
 
+double share_of_cores(const Seat& seat, const Neighbourhood& near) {
+  const double cores_a_thread = std::min(1.0, static_cast<double>(near.cores.size()) / std::max(near.threads, 1));
+  return seat.gpus.empty() ? std::min(seat.threads * cores_a_thread, static_cast<double>(seat.cores.size())) : 0;
+}
+
 }  // namespace
+
+double devices_under(const std::vector<Seat>& seats) {
+  Ballot machines;
+  std::set<std::string> gpus;
+  for (int rank = 0; const Seat& seat : seats) {
+    machines[seat.machine][encode(seat)] |= RankSet(rank++);
+    gpus.insert(seat.gpus.begin(), seat.gpus.end());
+  }
+  auto devices = static_cast<double>(gpus.size());
+  for (const Seat& seat : seats) devices += share_of_cores(seat, neighbourhood_of(seat, machines[seat.machine]));
+  return devices;
+}
 
 Seat find_seat() {
   Seat seat{.machine = first_word_of("/proc/sys/kernel/random/boot_id", host_name())};
@@ -99,8 +116,7 @@ Hardware::Hardware(Assembly& assembly, const Seat& seat) {
                        .fix = "start fewer ranks on a host, lower OMP_NUM_THREADS, or widen mpirun's --bind-to"}};
   }
 
-  const double cores_a_thread = std::min(1.0, static_cast<double>(near.cores.size()) / std::max(near.threads, 1));
-  share_ = seat.gpus.empty() ? std::min(seat.threads * cores_a_thread, static_cast<double>(seat.cores.size())) : 0;
+  share_ = share_of_cores(seat, near);
   for (const std::string& gpu : seat.gpus) share_ += 1.0 / ballot["gpu"][gpu].size();
   devices_ = combine(assembly, "devices", share_, [](double& into, double more) { into += more; });
 }

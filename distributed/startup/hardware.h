@@ -20,6 +20,9 @@ struct Seat {
 /// This process's, apart from `threads` and `gpus`.
 Seat find_seat();
 
+/// Hardware::devices(), for one who holds every rank's seat.
+double devices_under(const std::vector<Seat>& seats);
+
 class Hardware {
  public:
   /// Collective.

@@ -24,7 +24,7 @@ SEND_FIELDS(ModuleWork, parameters, forward, backward, attention)
 SEND_FIELDS(FirstStep, tokens, samples, masked, modules)
 SEND_FIELDS(Sample, first_step, last_step, ranks, devices, seconds, slowest_rank, ended, tokens, samples, loss, flops,
             at_peak, rank_seconds, waiting, phases, mpi_calls, mpi_bytes, mpi_seconds, metrics, ranks_seeing_waits,
-            ranks_seeing_mpi, busy, imprints, sightings, first)
+            ranks_seeing_mpi, busy, imprints, sightings, first, letters)
 SEND_FIELDS(Farewell::Pause, seconds, flops)
 SEND_FIELDS(Farewell::Peak, bytes, rank)
 SEND_FIELDS(Farewell::Rank, rank, steps, seconds, waiting, model_flops)

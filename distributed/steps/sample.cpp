@@ -35,6 +35,7 @@ void add_details(Sample& into, const Sample& more) {
   into.first.samples += more.first.samples;
   into.first.masked += more.first.masked;
   add_by_key(into.first.modules, more.first.modules);
+  into.letters.insert(into.letters.end(), more.letters.begin(), more.letters.end());
 }
 
 // Equal imprints become one. A few different ones are enough to name a rank, however many there are.

@@ -131,6 +131,7 @@ struct Sample {
   std::vector<Imprint> imprints;  // sorted by step and shard
   Sightings sightings;
   FirstStep first;
+  std::vector<std::string> letters;  // from any rank to rank 0, carried unread
 
   /// Adds the steps that the same ranks took next.
   void append(const Sample& later);

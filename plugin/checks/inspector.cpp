@@ -1,6 +1,7 @@
 #include "plugin/checks/inspector.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include <fmt/format.h>
@@ -13,6 +14,22 @@ namespace {
 constexpr double kPatienceWithSinks = 5;
 
 }  // namespace
+
+SinkOptions sinks_of(const Options& options) {
+  const auto launcher = find_launcher();
+  const bool shares_paths = options.group == Options::Ranks::self && launcher && launcher->size > 1;
+  const auto own_file = [&](std::filesystem::path path) -> std::string {
+    if (!shares_paths || path.empty() || path.string().starts_with("/dev/")) return path;
+    return path.replace_extension(fmt::format("rank{}{}", launcher->rank, path.extension().string()));
+  };
+  const bool own_folder = shares_paths && !options.tensorboard.empty();
+  return {
+      .log_path = own_file(options.log),
+      .console = !options.quiet,
+      .tensorboard = own_folder ? fmt::format("{}/rank{}", options.tensorboard, launcher->rank) : options.tensorboard,
+      .prometheus = own_file(options.prometheus),
+      .callbacks = options.callbacks};
+}
 
 Inspector::Inspector(Group& group, Options options, const SinkOptions& sinks)
     : group_(group), options_(std::move(options)) {

@@ -18,6 +18,9 @@ struct Outcome {
   std::string if_passed = {};
 };
 
+/// Under `--apex-group self`, each rank's paths have its number in them.
+SinkOptions sinks_of(const Options& options);
+
 /// Every call but publish() is collective.
 class Inspector {
  public:

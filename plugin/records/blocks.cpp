@@ -82,7 +82,7 @@ Items throughput_items(const Throughput& total) {
 }
 
 Items mfu_items(const Throughput& total) {
-  if (!total.mfu) return {"unknown"};
+  if (!total.mfu) return {total.hfu ? "unknown, at most the HFU of " + percent(total.hfu) : "unknown"};
   Items items = {percent(total.mfu) + (*total.mfu > 1 ? " (above the peak)" : "")};
   const auto differs = [&](std::optional<double> other) { return other && percent(other) != percent(total.mfu); };
   if (differs(total.hfu)) items.push_back("HFU " + percent(total.hfu));
@@ -176,10 +176,10 @@ Facts facts_of(const RunRecord& run) {
 }
 
 Facts facts_of(const ParametersRecord& parameters) {
-  const ParameterCounts& counts = parameters.counts;
-  Items totals = {with_commas(counts.total) + " total",
-                  (counts.trainable == counts.total ? "all" : with_commas(counts.trainable)) + " trainable"};
-  if (counts.idle != 0) totals.push_back(with_commas(counts.active) + " active per token");
+  const auto& [total, trainable, active, idle] = parameters.counts;
+  Items totals = {total ? with_commas(*total) + " total" : "unknown"};
+  if (trainable) totals.push_back((trainable == total ? "all" : with_commas(*trainable)) + " trainable");
+  if (active && idle != 0) totals.push_back(with_commas(*active) + " active per token");
 
   std::vector<ModuleRecord> modules;
   modules.reserve(parameters.modules.size());
@@ -187,7 +187,7 @@ Facts facts_of(const ParametersRecord& parameters) {
   std::vector<Row> rows;
   for (const ModuleRecord& module : largest_modules(modules, kTableRows)) {
     rows.push_back(
-        {"  " + module_label(module), with_commas(module.parameters), share(module.parameters, counts.total)});
+        {"  " + module_label(module), with_commas(module.parameters), share(module.parameters, total.value_or(0))});
   }
 
   const std::string least = held(parameters.least);

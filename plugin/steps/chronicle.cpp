@@ -47,8 +47,9 @@ Throughput throughput_of(const Sample& sample) {
   const double device_seconds = sample.seconds * sample.devices;
   const auto& [model, repeated, masked] = sample.at_peak;
   figures.flops_per_second = ratio(sample.flops.model(), sample.seconds);
-  figures.mfu = ratio(model, device_seconds);
   figures.hfu = ratio(model + repeated, device_seconds);
+  if (std::isnan(sample.flops.duplicate)) return figures;  // any of the work may be a copy of another rank's
+  figures.mfu = ratio(model, device_seconds);
   figures.mfu_full_attention = ratio(model + masked, device_seconds);
   return figures;
 }
@@ -93,7 +94,7 @@ std::optional<Sighting> Chronicle::doubt_about(const StepRecord& step) {
         "operators, register_formula()");
   }
   if (step.mfu > 1.0) return once("MFU is over 1: the peak is too low for this device, or a formula is too high");
-  if (step.mfu || step.seconds == 0 || !peak_is_known_) return std::nullopt;
+  if (step.hfu || step.seconds == 0 || !peak_is_known_) return std::nullopt;
   return once(
       "a step used arithmetic with no known peak on this device, so its MFU is null. Give one with "
       "--apex-peak-tflops");
@@ -129,7 +130,7 @@ void Chronicle::compare_with_config(const FirstStep& first) const {
   inspector_.publish_check("flops", {compare_step(*config_, live), "the first step's FLOPs are the config's"});
 }
 
-void Chronicle::summarise(const Farewell& farewell) {
+void Chronicle::summarise(const Farewell& farewell, std::vector<std::string> notes) {
   const Sample& totals = farewell.totals;
   for (const auto& [key, sighting] : totals.sightings) announce_unless_recent(key, sighting, unix_time());
 
@@ -152,6 +153,7 @@ void Chronicle::summarise(const Farewell& farewell) {
   }
   std::ranges::sort(summary.by_rank, {}, &RankRecord::rank);
   summary.uncounted = farewell.uncounted;
+  summary.notes = std::move(notes);
   if (farewell.unread_masks > 0) {
     summary.notes.push_back(
         fmt::format("{} had a mask tensor, which is never read, and counted in full. Declare the "

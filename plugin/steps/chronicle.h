@@ -21,7 +21,7 @@ class Chronicle {
       : inspector_(inspector), config_(config), peak_is_known_(peak_is_known) {}
 
   void add(const Sample& sample);
-  void summarise(const Farewell& farewell);
+  void summarise(const Farewell& farewell, std::vector<std::string> notes = {});
 
   /// Logs it at once, unless --apex-skip names its kind.
   void announce(const Sighting& sighting) const;

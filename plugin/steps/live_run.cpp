@@ -14,20 +14,6 @@ constexpr double kSecondsBetweenExchanges = 0.1;
 constexpr std::int64_t kMostStepsAtATime = 64;
 constexpr const char* kStartup = "startup";
 
-// Keeps the hooks' own MPI calls out of the job's figures.
-class Muted {
- public:
-  explicit Muted(MpiActivity* mpi) : mpi_(mpi) {
-    if (mpi_ != nullptr) mpi_->muted = std::this_thread::get_id();
-  }
-  ~Muted() {
-    if (mpi_ != nullptr) mpi_->muted = std::thread::id();
-  }
-
- private:
-  MpiActivity* mpi_;
-};
-
 }  // namespace
 
 LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device,
@@ -149,24 +135,13 @@ std::string LiveRun::pause_name_for(const std::string& call) {
 }
 
 void LiveRun::report_hang() {
-  const StepClock& clock = recorder_->clock();
-  constexpr const char* kDoing[] = {"computing", "in the phase '{}'", "waiting for other ranks", "in the pause '{}'"};
-  const std::string module = recorder_->meter().last_module();
-  std::string place = fmt::format(fmt::runtime(kDoing[static_cast<int>(clock.kind_of(clock.current()))]),
-                                  clock.name_of(clock.current()));
-  if (!module.empty()) place += ", last in " + module;
-  if (mpi_ != nullptr) {
-    const char* call = mpi_->current_call;
-    place += call != nullptr ? fmt::format(", inside {}", call) : ", not in any MPI call";
-  }
   const int rank = inspector_.assembly().rank();
-  const std::string message = fmt::format("no step for {} s: rank {} is in step {}, {}",
-                                          inspector_.options().hang_timeout, rank, recorder_->step(), place);
+  const std::string message = recorder_->describe_hang();
   if (rank == 0) {
     chronicle_.announce({"hang", recorder_->step(), rank, message});
   } else {
     print_from(rank, "hang: " + message);
-    recorder_->sight("hang", "hang " + place, message);  // logged if the job recovers
+    recorder_->sight("hang", "hang " + recorder_->whereabouts(), message);  // logged if the job recovers
   }
 }
 

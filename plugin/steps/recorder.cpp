@@ -97,6 +97,23 @@ void Recorder::sight_in(Sample& sample, const std::string& key, Sighting sightin
   if (rate_limit_.allows(key, now())) merge(sample.sightings, {{key, std::move(sighting)}});
 }
 
+std::string Recorder::whereabouts() const {
+  constexpr const char* kDoing[] = {"computing", "in the phase '{}'", "waiting for other ranks", "in the pause '{}'"};
+  const std::string module = meter_.last_module();
+  std::string place = fmt::format(fmt::runtime(kDoing[static_cast<int>(clock_.kind_of(clock_.current()))]),
+                                  clock_.name_of(clock_.current()));
+  if (!module.empty()) place += ", last in " + module;
+  if (mpi_ != nullptr) {
+    const char* call = mpi_->current_call;
+    place += call != nullptr ? fmt::format(", inside {}", call) : ", not in any MPI call";
+  }
+  return place;
+}
+
+std::string Recorder::describe_hang() const {
+  return fmt::format("no step for {} s: rank {} is in step {}, {}", options_.hang_timeout, rank_, step_, whereabouts());
+}
+
 void Recorder::end_step(const StepInput& input) {
   book_work();
   meter_.close_step();

@@ -45,8 +45,18 @@ class Recorder {
   void log(std::string_view name, double value) { open_.metrics[std::string(name)] += Mean::of(value); }
   void missed(std::string_view what);
 
+  /// It reaches rank 0 with the open step.
+  void post(std::string letter) { open_.letters.push_back(std::move(letter)); }
+
+  /// For a rank that learns its number only during its first step.
+  void renumber(int rank) { rank_ = totals_.slowest_rank = rank; }
+
   /// Adds an event to the open step, unless one with the same `key` was added lately.
   void sight(const std::string& kind, const std::string& key, std::string message);
+
+  /// What this rank is doing, and where.
+  std::string whereabouts() const;
+  std::string describe_hang() const;
 
   void end_step(const StepInput& input);
 

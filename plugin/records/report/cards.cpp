@@ -163,7 +163,7 @@ Html tiles_of(const Run& run) {
   if (summary.flops_per_second) add("model FLOP/s", scaled(summary.flops_per_second));
   add("per step", duration(summary.seconds / static_cast<double>(summary.steps)));
   if (summary.wall_seconds > 0) add("goodput", percent(summary.goodput));
-  if (run.parameters) add("parameters", scaled(static_cast<double>(run.parameters->counts.total)));
+  if (run.parameters) add("parameters", scaled(run.parameters->counts.total));
   return html(R"(<div class="tiles">{}</div>)", tiles);
 }
 

@@ -35,6 +35,7 @@ std::string step_line(const StepRecord& step) {
   }
   line += fmt::format("  {:>12}  MFU {:>5}{}", scaled(step.flops_per_second, "FLOP/s"), percent(step.mfu),
                       step.mfu > 1 ? "!" : "");
+  if (!step.mfu && step.hfu) line += fmt::format("  HFU {:>5}", percent(step.hfu));
   if (step.time.waiting > 0) line += fmt::format("  waiting {:>3}", percent(*step.time.waiting / step.seconds, 0));
   if (step.ranks) line += fmt::format("  ({} only)", plural(*step.ranks, "rank"));
   return line + '\n';

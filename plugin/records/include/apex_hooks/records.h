@@ -47,7 +47,15 @@ struct Holdings {
 };
 
 struct ParametersRecord {
-  ParameterCounts counts;
+  /// As ParameterCounts. `apex-hooks run` cannot know them all.
+  struct Counts {
+    std::optional<std::int64_t> total = {};
+    std::optional<std::int64_t> trainable = {};
+    std::optional<std::int64_t> active = {};
+    std::optional<std::int64_t> idle = {};
+  };
+
+  Counts counts;
   std::vector<std::pair<std::string, std::int64_t>> modules;  ///< elements by top-level module
   Holdings least;                                             ///< held by any one rank
   Holdings most;
