@@ -25,6 +25,7 @@ add_subdirectory(distributed)
 add_subdirectory(plugin)
 add_subdirectory(launch/command)
 add_subdirectory(launch/check)
+add_subdirectory(launch/preload)
 include(Package)
 
 if(APEX_HOOKS_WITH_PYTHON)

@@ -1,9 +1,9 @@
 add_executable(apex_hooks_command
   main.cpp
-  check.cpp
   command.cpp
   estimate.cpp
   estimate_output.cpp
+  helpers.cpp
   numbers.cpp
   params.cpp
   report.cpp

@@ -40,5 +40,6 @@ int check(Arguments arguments);
 int estimate(Arguments arguments);
 int params(Arguments arguments);
 int report(Arguments arguments);
+int run(Arguments arguments);
 
 }  // namespace apex_hooks::command

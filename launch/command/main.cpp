@@ -24,6 +24,7 @@ const std::vector<Subcommand> kSubcommands = {
      "config.json --seq-len 8192"},
     {"params", params, "parameters of a GPT-style model, by rule of thumb", "-l 12 -hs 768 --moe -e 512"},
     {"check", check, "check a job's ranks, hosts and network, under its launcher", "--threads 8"},
+    {"run", run, "log the FLOPs and MFU of a LibTorch program, with no edit", "--apex-log run.jsonl -- ./job"},
     {"report", report, "a run's MFU and where its time went, from its log", "run.jsonl --html run.html"},
 };
 
