@@ -17,7 +17,7 @@ if(NOT LibTorch_ROOT_DIR)
   execute_process(
     COMMAND python3 -c "import importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0])"
     OUTPUT_VARIABLE _package OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  find_path(LibTorch_ROOT_DIR include/ATen/ATen.h HINTS ${_package} ${LibTorch_BUILT_WITH} PATHS /usr/local /usr)
+  find_path(LibTorch_ROOT_DIR include/ATen/ATen.h HINTS ${LibTorch_BUILT_WITH} ${_package} PATHS /usr/local /usr)
 endif()
 
 foreach(_name torch torch_cpu c10 torch_cuda c10_cuda)
@@ -28,6 +28,15 @@ set(_version_file ${LibTorch_ROOT_DIR}/share/cmake/Torch/TorchConfigVersion.cmak
 if(EXISTS ${_version_file})
   file(STRINGS ${_version_file} _line REGEX "set\\(PACKAGE_VERSION " LIMIT_COUNT 1)
   string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" LibTorch_VERSION "${_line}")
+endif()
+
+set(_config_file ${LibTorch_ROOT_DIR}/share/cmake/Torch/TorchConfig.cmake)
+if(EXISTS ${_config_file})
+  file(STRINGS ${_config_file} _old_strings REGEX "_GLIBCXX_USE_CXX11_ABI=0")
+  if(_old_strings)
+    message(FATAL_ERROR "The LibTorch in ${LibTorch_ROOT_DIR} uses the pre-C++11 string ABI, and so cannot link with "
+                        "Boost or yaml-cpp. Use a cxx11-abi download, conda-forge's libtorch, or a wheel from 2.7 on.")
+  endif()
 endif()
 
 include(FindPackageHandleStandardArgs)

@@ -1,0 +1,1 @@
+apex_hooks_pytest(test_install.py)
