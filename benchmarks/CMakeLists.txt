@@ -7,10 +7,11 @@ add_subdirectory(records)
 apex_hooks_benchmark(tap_benchmark SOURCES tap.cpp LIBRARIES apex_hooks_hooks LibTorch::LibTorch benchmark::benchmark)
 
 add_library(workloads STATIC workloads.cpp)
-target_link_libraries(workloads PUBLIC apex_hooks)
-apex_hooks_benchmark(overhead SOURCES overhead.cpp LIBRARIES workloads)
+target_link_libraries(workloads PUBLIC LibTorch::LibTorch)
+apex_hooks_benchmark(overhead SOURCES overhead.cpp LIBRARIES workloads apex_hooks)
+apex_hooks_benchmark(unedited SOURCES unedited.cpp LIBRARIES workloads)
 if(APEX_HOOKS_WITH_MPI)
-  apex_hooks_benchmark(across_ranks SOURCES across_ranks.cpp LIBRARIES workloads)
+  apex_hooks_benchmark(across_ranks SOURCES across_ranks.cpp LIBRARIES workloads apex_hooks)
 endif()
 
 # So that `launch/test --gpu` prints them. They fail only if they cannot run.

@@ -1,0 +1,21 @@
+// A job for run_overhead.py to watch from outside. For each line that it reads, it takes some steps and prints the CPU
+// seconds of one, over all its threads.
+#include <cstdio>
+#include <ctime>
+
+#include <ATen/Parallel.h>
+
+#include "benchmarks/workloads.h"
+
+// NOLINTNEXTLINE(bugprone-exception-escape)
+int main(int argc, char** argv) {
+  constexpr int kSteps = 64;  // about as long as the hooks' own period
+  at::set_num_threads(1);
+  const auto workload = apex_hooks::benchmarks::make_workload(argc > 1 ? argv[1] : "transformer", at::kCPU);
+  while (std::getchar() != EOF) {
+    const std::clock_t start = std::clock();
+    for (int step = 0; step < kSteps; ++step) workload.step();
+    std::printf("%.9f\n", static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / kSteps);
+    std::fflush(stdout);
+  }
+}
