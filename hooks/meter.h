@@ -29,10 +29,11 @@ struct NamedWeight {
 };
 
 struct WeightWork {
-  std::string name;         // empty for work that belongs to no weight
-  WideFlops flops;          // wide, since one GPU passes 2^63 within hours
-  WideCount attention = 0;  // the part of flops.forward done by attention that followed this weight
-  std::int64_t rows = 0;    // rows of input that its forward matmuls took: for an expert, its tokens
+  std::string name;                  // empty for work that belongs to no weight
+  WideFlops flops;                   // wide, since one GPU passes 2^63 within hours
+  WideCount attention = 0;           // the part of flops.forward done by attention that followed this weight
+  WideCount attention_backward = 0;  // the same part of flops.backward
+  std::int64_t rows = 0;             // rows of input that its forward matmuls took: for an expert, its tokens
 };
 
 /// Counts from construction to destruction. Several may live at once. Calls come from one thread at a time, except

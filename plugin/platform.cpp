@@ -53,6 +53,9 @@ Platform::Platform(Assembly& assembly, DeviceIdentity identity, std::optional<do
     const auto known = find_device(device.name);
     peak = {.source = known ? "table" : "unknown", .unit = "gpu", .devices = hardware.devices()};
     if (known) peak.flops_per_second = known->peaks;
+    // Where the hardware has no TF32, LibTorch's switch for it changes nothing.
+    auto& tf32 = peak.flops_per_second[Arithmetic::tf32];
+    if (!tf32) tf32 = peak.flops_per_second[Arithmetic::fp32];
   }
 }
 

@@ -74,7 +74,8 @@ std::vector<WeightWork> Book::by_weight() const {
   std::vector<WeightWork> work;
   for (const auto& [name, sum] : sums) {
     if (sum == Columns<WideCount>{}) continue;
-    work.push_back({name, flops_of(sum), sum[kAttention], static_cast<std::int64_t>(sum[kRows])});
+    work.push_back(
+        {name, flops_of(sum), sum[kAttention], sum[kAttentionBackward], static_cast<std::int64_t>(sum[kRows])});
   }
   net_no_grad(work, [](WeightWork& weight) -> WideCount& { return weight.flops.no_grad; });
   return work;

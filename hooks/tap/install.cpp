@@ -124,8 +124,7 @@ class Installer {
     auto& dispatcher = c10::Dispatcher::singleton();
     if (!listener_) {
       listener_ = dispatcher.addRegistrationListener(std::make_unique<Listener>());
-      for (const auto& [name, kernel] : lookouts())
-        tapped_[name].registrations = tap(*dispatcher.findSchema(name), kernel);
+      for (const Lookout& lookout : lookouts()) post(lookout);
     }
     is_current_ = false;
     operators_changed = false;
@@ -137,6 +136,11 @@ class Installer {
       }
     }
     is_current_ = true;
+  }
+
+  void post(const Lookout& lookout) {
+    if (tapped_.contains(lookout.op)) return;
+    tapped_[lookout.op].registrations = tap(*c10::Dispatcher::singleton().findSchema(lookout.op), lookout.kernel);
   }
 
   bool is_current() const { return !operators_changed && is_current_; }
@@ -227,6 +231,11 @@ void install() {
   if (installer.is_current()) return;
   const auto lock = lock_shared_state();
   if (!installer.is_current()) installer.update();
+}
+
+void watch_conversions() {
+  const auto lock = lock_shared_state();
+  immortal<Installer>().post(conversion_lookout());
 }
 
 void set_formula(const std::string& op, JobFormula formula) {

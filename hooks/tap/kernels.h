@@ -27,6 +27,7 @@ struct Lookout {
   c10::KernelFunction kernel;
 };
 std::vector<Lookout> lookouts();
+Lookout conversion_lookout();
 
 using JobFormula = std::function<std::int64_t(c10::ArrayRef<c10::IValue>)>;
 

@@ -45,9 +45,10 @@ void Ledger::add(const Entry& entry) {
   if (book_.paused()) return;
   if (const std::uint64_t step = book_.step(); account.step.get() != step) close(account, step);
   post(account.open, entry, column);
-  if (entry.phase != Phase::forward) return;
-  account.open[kRows].add(entry.rows);
-  if (entry.owner.relation == Relation::attention && !duplicate) account.open[kAttention].add(entry.flops);
+  if (entry.phase == Phase::forward) account.open[kRows].add(entry.rows);
+  if (entry.owner.relation != Relation::attention) return;
+  if (column == kForward) account.open[kAttention].add(entry.flops);
+  if (column == kBackward) account.open[kAttentionBackward].add(entry.flops);
 }
 
 void Ledger::add_uncounted(Name op, std::int64_t calls) {
@@ -70,7 +71,7 @@ Ledger::Route Ledger::open_route(WeightId weight) {
 }
 
 void Ledger::close(Account& account, std::uint64_t step) {
-#pragma GCC unroll 8
+#pragma GCC unroll 9
   for (std::size_t column = 0; column < kColumns; ++column) {
     const std::int64_t open = account.open[column].get();
     if (open == 0) continue;

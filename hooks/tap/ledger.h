@@ -23,6 +23,7 @@ enum Column : std::uint8_t {
   kMasked,
   kNoGrad,
   kAttention,
+  kAttentionBackward,
   kRows,
   kColumns
 };

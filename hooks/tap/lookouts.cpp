@@ -72,7 +72,9 @@ std::vector<Lookout> lookouts() {
   using Math = ops::_scaled_dot_product_attention_math;
   return {lookout<Attention, &open_attention<Attention, std::optional<double>, bool>>(),
           lookout<Math, &open_attention<Math, const std::optional<at::Tensor>&, std::optional<double>, bool>>(),
-          lookout<ops::_softmax, &softmax>(), lookout<ops::copy_, &copy>()};
+          lookout<ops::_softmax, &softmax>()};
 }
+
+Lookout conversion_lookout() { return lookout<ops::copy_, &copy>(); }
 
 }  // namespace apex_hooks::tap

@@ -1,6 +1,9 @@
 #include "hooks/meter.h"
 
+#include <algorithm>
 #include <utility>
+
+#include <ATen/core/TensorBody.h>
 
 #include "common/names.h"
 #include "hooks/tap/audience.h"
@@ -28,6 +31,12 @@ Meter::~Meter() {
 void Meter::bind(const std::vector<NamedWeight>& weights, std::function<bool(const std::string&)> replicated,
                  bool second_copy) {
   tap::install();
+  // The graph traces a trainable weight's casts. Beyond that, watching them is for where it decides what is a
+  // duplicate, and for accelerators, where autocast is the rule and a launch dwarfs the cost.
+  const auto is_plain = [](const NamedWeight& weight) {
+    return weight.tensor->is_cpu() && weight.tensor->requires_grad();
+  };
+  if (second_copy || !std::ranges::all_of(weights, is_plain)) tap::watch_conversions();
   tap::Book::Binding binding = {.replicated = std::move(replicated), .second_copy = second_copy};
   binding.weights.reserve(weights.size());
   for (const NamedWeight& weight : weights) {

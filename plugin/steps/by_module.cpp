@@ -30,10 +30,15 @@ std::string_view expert_of(std::string_view name) {
 WorkByModule work_by_module(const std::vector<WeightWork>& work) {
   WorkByModule modules;
   for (const WeightWork& weight : work) {
-    if (weight.flops.model() == 0) continue;
-    modules[std::string(module_of(weight.name))] += {.forward = static_cast<WideCount>(weight.flops.forward),
-                                                     .backward = static_cast<WideCount>(weight.flops.backward),
-                                                     .attention = static_cast<WideCount>(weight.attention)};
+    const auto book = [&](std::string_view module, const ModuleWork& part) {
+      if (part.forward + part.backward > 0) modules[std::string(module)] += part;
+    };
+    const std::string_view module = module_of(weight.name);
+    book(module, {.forward = weight.flops.forward - weight.attention,
+                  .backward = weight.flops.backward - weight.attention_backward});
+    // Attention is the work of the module that holds the projection before it, not of that projection.
+    book(module_of(module),
+         {.forward = weight.attention, .backward = weight.attention_backward, .attention = weight.attention});
   }
   return modules;
 }

@@ -213,7 +213,8 @@ void Recorder::emit_window() {
 
 Farewell Recorder::finish() {
   if (window_) emit_window();
-  const std::vector<WeightWork> work = meter_.by_weight();
+  std::vector<WeightWork> work = meter_.by_weight();
+  for (const Binding::Weight& weight : binding_.weights) work.push_back({weight.name});  // an idle expert shows too
   Farewell farewell{.totals = totals_,
                     .host_memory = {peak_resident_bytes(), rank_},
                     .device_memory = {clock_.device().peak_bytes().value_or(0), rank_},

@@ -136,6 +136,11 @@ TEST_F(Job, ArithmeticWithNoPeakGivesNoMfu) {
   EXPECT_THAT(messages_of("warning"), HasSubstr("no known peak"));
 }
 
+TEST_F(Job, AGpuWithoutTf32RunsItAsFp32) {
+  one_step("Tesla T4", 1, at::kFloat);
+  EXPECT_EQ(all<RunRecord>().at(0).peak.flops_per_second[Arithmetic::tf32], 8.1e12);
+}
+
 TEST_F(Job, AnMfuOverOneIsFlaggedAndNotClamped) {
   EXPECT_DOUBLE_EQ(*one_step("GPU", 5, at::kFloat, 1).mfu, 5);
   EXPECT_THAT(messages_of("warning"), HasSubstr("MFU is over 1"));

@@ -184,6 +184,7 @@ TEST_F(SecondRank, AttentionFollowsTheWeightBeforeIt) {
   const WeightWork work = meter.by_weight().back();
   EXPECT_EQ(work.name, "split.weight");
   EXPECT_EQ(work.attention, kSeen);
+  EXPECT_EQ(work.attention_backward, 2 * kSeen);
   EXPECT_EQ(work.rows, 4);
 }
 
