@@ -56,6 +56,9 @@ class Meter {
   /// The work since the last call, or since construction. Does not allocate, and its cost does not grow with the model.
   Tally take();
 
+  /// How much `no_grad` of earlier takes the last one showed to be the forward of a custom Function that trains.
+  std::int64_t no_grad_withdrawn() const;
+
   /// While paused, take() still counts, and by_weight() does not.
   void set_paused(bool paused);
 

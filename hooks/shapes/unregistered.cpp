@@ -58,6 +58,7 @@ void UnregisteredWeights::remember(const at::Tensor& tensor, Source* source) {
 
 UnregisteredWeights::Source* UnregisteredWeights::source_of(const at::Tensor& tensor) {
   if (const auto known = origins_.find(storage_of(tensor)); known != origins_.end()) return known->second.source;
+  if (tensor.unsafeGetTensorImpl()->is_python_dispatch()) return nullptr;  // a wrapper, such as a DTensor
   if (!storage_of(tensor) || !tensor.requires_grad() || !tensor.is_leaf()) return nullptr;
   const Sizes sizes(tensor.sizes().data(), tensor.sizes().size());
   remember(tensor, &sources_.emplace_back(Source{.name = shape_text(sizes), .trainable_elements = tensor.numel()}));

@@ -50,6 +50,9 @@ Tally Book::take() {
       tally[arithmetic] += flops_of(fresh);
     }
   }
+  std::int64_t no_grad = 0;
+  for (const Flops& flops : tally) no_grad += flops.no_grad;
+  no_grad_withdrawn_ = std::max<std::int64_t>(-no_grad, 0);
   net_no_grad(tally, [](Flops& flops) -> std::int64_t& { return flops.no_grad; });
   return tally;
 }

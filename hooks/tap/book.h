@@ -38,6 +38,7 @@ class Book {
 
   // For the meter.
   Tally take();
+  std::int64_t no_grad_withdrawn() const { return no_grad_withdrawn_; }
   void set_paused(bool paused) { paused_.set(paused); }
   void close_step() { step_.add(1); }
   std::vector<WeightWork> by_weight() const;
@@ -78,6 +79,7 @@ class Book {
   std::function<bool(const std::string&)> replicated_;
   bool second_copy_ = false;
   bool bound_ = false;
+  std::int64_t no_grad_withdrawn_ = 0;
 };
 
 }  // namespace apex_hooks::tap

@@ -55,6 +55,8 @@ void Meter::bind(const std::vector<NamedWeight>& weights, std::function<bool(con
 
 Tally Meter::take() { return book_->take(); }
 
+std::int64_t Meter::no_grad_withdrawn() const { return book_->no_grad_withdrawn(); }
+
 void Meter::set_paused(bool paused) { book_->set_paused(paused); }
 
 void Meter::close_step() {

@@ -9,6 +9,7 @@
 #include <pthread.h>
 
 #include "common/names.h"
+#include "hooks/tap/bypass.h"
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
@@ -88,6 +89,7 @@ void Recorder::record(Call& call) noexcept {
       if (visit_.follow(call, grad_mode)) {
         call.node = visit_.node();
         phase = visit_.phase_of(call, grad_mode);
+        if (recomputing != nullptr && recomputing->claims(call)) phase = Phase::recompute;
       }
       ++calls_;
       if (phase == Phase::backward ? record_backward(call, grad_mode) : record_forward(call, phase, grad_mode)) return;
@@ -133,7 +135,7 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
     entry.owner.relation = Relation::attention;
   }
   if (phase == Phase::recompute) {
-    entry.no_grad = -visit_.reclaim_no_grad(phase, entry.flops);
+    entry.no_grad = recomputing != nullptr ? 0 : -visit_.reclaim_no_grad(phase, entry.flops);
   } else if (!grad_mode) {
     entry.no_grad = entry.flops;
   }

@@ -15,6 +15,8 @@
 
 namespace apex_hooks::tap {
 
+class Recomputing;
+
 /// A running scaled_dot_product_attention, whose kernel may be plain products or be given padded heads.
 struct OpenAttention {
   std::int64_t queries = 0;
@@ -49,6 +51,7 @@ class alignas(kCacheLine) Recorder {
 
   bool inside_operator = false;
   OpenAttention* attention = nullptr;
+  Recomputing* recomputing = nullptr;
   Scopes<DeclaredMask> masks;
   Scopes<Classing> classings;
   WeightFinder weights;

@@ -70,6 +70,7 @@ void Recorder::book_work() {
     paused_flops_[clock_.name_of(*pause_)] += flops.model() + flops.recompute + flops.duplicate;
   } else {
     open_.flops += flops;
+    open_.flops.no_grad -= std::min<WideCount>(open_.flops.no_grad, meter_.no_grad_withdrawn());
     open_.at_peak += seconds_at_peak(tally, binding_.peaks);
     open_.mpi_calls += mpi.calls - mpi_so_far_.calls;
     open_.mpi_bytes += mpi.bytes - mpi_so_far_.bytes;
