@@ -6,20 +6,16 @@ declared.
 """
 
 import functools
-import re
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 from . import _core
+from ._graph_text import has_own_matmuls, read_graph
 
 attachments: set[_core.Attachment] = set()
 
-HEAVY_CALL = re.compile(
-    r" = torch\.ops\.aten\.(?:mm|addmm|bmm|baddbmm|_int_mm|_scaled_mm|_grouped_mm|_scaled_grouped_mm|convolution"
-    r"|convolution_backward|_scaled_dot_product_\w+)\.| = \S*tuned_mm_plus_mm\("
-)
 KERNEL = "inductor::generated_kernel"
 
 
@@ -27,14 +23,14 @@ class Graph:
     """One of Inductor's compiled graphs."""
 
     def __init__(self, compiled: Any) -> None:
-        text = compiled.inductor_post_grad_graph_str
-        self.heavy_calls = len(HEAVY_CALL.findall(text))
-        self.has_own_kernels = "higher_order.flex_attention" in text or "tl.dot(" in compiled.source_code
+        self.heavy_calls, self.recomputed = read_graph(compiled.inductor_post_grad_graph_str)
+        self.has_own_kernels = has_own_matmuls(compiled.inductor_post_grad_graph_str, compiled.source_code)
         self.is_replayed = compiled.cudagraph_info is not None
         self.first_runs: dict[tuple[int, ...], tuple[_core.GraphFlops, int]] = {}
 
     def run(self, call: Callable[[], Any], inputs: Sequence[Any]) -> Any:
-        result, seen = self.replay(call, inputs) if self.is_replayed else observe(call)
+        with closing(_core.recomputing(self.recomputed)):
+            result, seen = self.replay(call, inputs) if self.is_replayed else observe(call)
         if self.has_own_kernels or seen < self.heavy_calls:
             _core.mark_uncounted(KERNEL)
             for attachment in tuple(attachments):

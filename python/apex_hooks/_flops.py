@@ -46,7 +46,7 @@ class FlopCount:
     @property
     def no_grad(self) -> int:
         """The part of `forward` that ran without gradients."""
-        return self._read()[4]
+        return max(self._read()[4], 0)
 
     @property
     def model(self) -> int:

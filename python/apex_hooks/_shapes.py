@@ -66,6 +66,7 @@ class ShapeCheck:
 
 
 Probe = Callable[[ShapeCheck], object]
+CoreProbe = Callable[[_core.ShapeCheck], str | None]
 
 
 def save_module(module: nn.Module, restorers: ExitStack) -> None:
@@ -101,22 +102,23 @@ def leaving_no_trace(model: Model) -> Iterator[None]:
 
 
 def run_probe(
-    verify: Callable[[_core.Contents, dict[str, int], Callable[[_core.ShapeCheck], None]], dict[str, list[int]]],
+    verify: Callable[[_core.Contents, dict[str, int], CoreProbe], dict[str, list[int]]],
     model: Model,
     dims: Mapping[str, int],
     probe: Probe,
 ) -> Shapes:
     causes: list[BaseException] = []
 
-    def run(core_check: _core.ShapeCheck) -> None:
+    def run(core_check: _core.ShapeCheck) -> str | None:
         check = ShapeCheck(core_check)
         try:
             probe(check)
         except BaseException as error:
             causes.append(error)
-            raise _core.CheckError("".join(traceback.format_exception_only(error)).strip()) from None
+            return "".join(traceback.format_exception_only(error)).strip()
         finally:
             check._check = None
+        return None
 
     with leaving_no_trace(model):
         try:

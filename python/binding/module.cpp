@@ -40,6 +40,15 @@ TensorKind kind_of(const py::object& dtype, const py::object& device) {
   return kind;
 }
 
+// It returns the text of what it raised, which unlike pybind11's has no traceback. The check is passed by reference.
+using PythonProbe = std::function<std::optional<std::string>(ShapeCheck*)>;
+
+Probe throwing(const PythonProbe& probe) {
+  return [&probe](ShapeCheck& check) {
+    if (const auto error = probe(&check)) throw std::runtime_error(*error);
+  };
+}
+
 template <class Work>
 auto with_model(const Contents& contents, const Work& work) {
   decltype(work(std::declval<const Model&>())) result;
@@ -116,15 +125,16 @@ void bind_model(py::module_& module) {
         it.expect({tokens, logits.value_or(at::Tensor()), hidden_states.value_or(at::Tensor()), std::move(spec_logits),
                    std::move(caches), first_layer});
       });
-  module.def("verify_shapes", [](const Contents& it, const Dims& dims, const Probe& probe) {
-    return with_model(it, [&](const Model& model) { return verify_shapes(model, dims, probe); });
+  module.def("verify_shapes", [](const Contents& it, const Dims& dims, const PythonProbe& probe) {
+    return with_model(it, [&](const Model& model) { return verify_shapes(model, dims, throwing(probe)); });
   });
 }
 
 py::tuple take(Meter& meter) {
   Flops sum;
   for (const Flops& flops : meter.take()) sum += flops;
-  return py::make_tuple(sum.forward, sum.backward, sum.recompute, sum.masked, sum.no_grad, meter.uncounted());
+  return py::make_tuple(sum.forward, sum.backward, sum.recompute, sum.masked, sum.no_grad - meter.no_grad_withdrawn(),
+                        meter.uncounted());
 }
 
 void register_python_formula(const std::string& op, const std::function<std::int64_t(py::list)>& formula) {
@@ -137,6 +147,7 @@ void register_python_formula(const std::string& op, const std::function<std::int
 }
 
 void bind_flops(py::module_& module) {
+  using Sizes = tap::Recomputing::Sizes;
   py::class_<Scope>(module, "Scope").def("close", [](Scope& it) { it.object.reset(); });
   py::class_<Meter>(module, "Meter").def(py::init()).def("take", take);
   py::class_<GraphFlops>(module, "GraphFlops")
@@ -147,6 +158,8 @@ void bind_flops(py::module_& module) {
            [](bool causal, std::int64_t window) { return Scope::of<AttentionMask>(Mask{causal, window}); })
       .def("work_scope", [](bool split) { return Scope::of<WorkScope>(split ? Work::split : Work::replicated); })
       .def("uncounting", [] { return Scope::of<tap::Uncounting>(); })
+      .def("recomputing",
+           [](const std::vector<std::pair<Sizes, Sizes>>& it) { return Scope::of<tap::Recomputing>(it); })
       .def("operators_seen", tap::operators_seen)
       .def("mark_uncounted", tap::mark_uncounted)
       .def("mark_copy", mark_copy, Unlocked())
@@ -159,9 +172,10 @@ void bind_hooks(py::module_& module) {
   py::class_<Attachment>(module, "Attachment")
       .def(py::init<const Contents&, const Options&, const Layout&>())
       .def("verify_shapes",
-           [](Attachment& it, const Contents& contents, const Dims& dims, const Probe& probe) {
+           [](Attachment& it, const Contents& contents, const Dims& dims, const PythonProbe& probe) {
              Shapes shapes;
-             it.collectively(contents, [&](Hooks& hooks, const Model&) { shapes = hooks.verify_shapes(dims, probe); });
+             it.collectively(contents,
+                             [&](Hooks& hooks, const Model&) { shapes = hooks.verify_shapes(dims, throwing(probe)); });
              return shapes;
            })
       .def("verify_batch",

@@ -1,0 +1,117 @@
+"""Under torch.compile, work is counted or declared missing."""
+
+import apex_hooks
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._inductor.output_code import CompiledFxGraph
+from torch.utils.checkpoint import checkpoint
+
+LAYER = 2 * 8 * 16 * 16
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+    with torch.compiler.config.patch(force_disable_caches=True):
+        yield
+
+
+def layers():
+    return nn.Sequential(nn.Linear(16, 16, bias=False), nn.Linear(16, 16, bias=False))
+
+
+def train(model, log, steps=2):
+    with apex_hooks.attach(model, log=log, peak_tflops=1, quiet=True) as hooks:
+        for _ in range(steps):
+            model(torch.randn(8, 16)).backward(torch.ones(8, 16))
+            hooks.step()
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+def test_compiled_steps_count_as_eager_ones_and_compiling_is_a_pause(backend, tmp_path, records):
+    train(torch.compile(layers(), backend=backend), tmp_path / "run.jsonl")
+    flops = [step["flops"] for step in records("step")]
+    assert [(it["forward"], it["backward"], it["no_grad"]) for it in flops] == [(2 * LAYER, 3 * LAYER, 0)] * 2
+    (summary,) = records("summary")
+    assert summary["mfu"] > 0
+    assert [module["name"] for module in summary["modules"]] == ["0", "1"]
+    assert summary["pauses"]["compile"]["seconds"] > 0
+    assert summary["pauses"]["compile"]["flops"] == 0
+
+
+def test_matmuls_that_a_compiler_times_are_not_counted():
+    def backend(graph, inputs):
+        graph(*inputs)
+        return graph
+
+    with apex_hooks.count_flops() as flops:
+        torch.compile(layers(), backend=backend)(torch.randn(8, 16))
+    assert flops.forward == 2 * LAYER
+
+
+def test_compiled_attention_keeps_its_mask():
+    x = torch.randn(1, 2, 16, 8, requires_grad=True)
+    with apex_hooks.count_flops() as flops:
+        torch.compile(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), backend="aot_eager")(
+            x
+        ).sum().backward()
+    assert (flops.model, flops.masked) == (3 * 2 * 32 * 136, 3 * 2 * 32 * 120)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_compiled_checkpoint_is_recompute(dynamic):
+    model = nn.Sequential(*layers(), nn.Linear(16, 16, bias=False))
+    step = torch.compile(lambda x: checkpoint(model, x, use_reentrant=False), dynamic=dynamic)
+    with apex_hooks.count_flops() as flops:
+        output = step(torch.randn(8, 16))
+        assert flops.forward == 3 * LAYER
+        output.backward(torch.ones(8, 16))
+    assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (3 * LAYER, 5 * LAYER, 2 * LAYER, 0)
+
+
+def replay_after(runs, monkeypatch, cudagraph_info=None):
+    """A stand-in for a GPU's kernels: after so many runs, a graph gives its old results and calls no operator."""
+    post_compile = CompiledFxGraph.post_compile
+
+    def replaying(graph, *arguments):
+        post_compile(graph, *arguments)
+        run, results = graph.current_callable, []
+
+        def replay(inputs):
+            if len(results) < runs:
+                results.append(run(inputs))
+            return [result.detach() if torch.is_tensor(result) else result for result in results[-1]]
+
+        graph.cudagraph_info, graph.current_callable = cudagraph_info, replay
+
+    monkeypatch.setattr(CompiledFxGraph, "post_compile", replaying)
+
+
+@torch.no_grad()
+def test_a_matmul_that_is_not_seen_is_declared_and_the_mfu_is_null(monkeypatch, tmp_path, records):
+    replay_after(1, monkeypatch)
+    model = layers()
+    first = torch.compile(model[0])
+    first(torch.randn(8, 16))
+    with apex_hooks.attach(model, log=tmp_path / "run.jsonl", peak_tflops=1, quiet=True) as hooks:
+        model[1](first(torch.randn(8, 16)))
+        hooks.step()
+        with hooks.pause("eval"):
+            first(torch.randn(8, 16))
+        model(torch.randn(8, 16))
+        hooks.step()
+    assert [(step["flops"]["model"], step["mfu"] is None) for step in records("step")] == [
+        (LAYER, True),
+        (2 * LAYER, False),
+    ]
+    assert ["torch.compile" in event["message"] for event in records("event")] == [True]
+    assert records("summary")[0]["uncounted"] == {"inductor::generated_kernel": 2}
+    assert records("summary")[0]["mfu"] is None
+
+
+def test_a_replayed_graph_counts_as_its_first_run(monkeypatch, tmp_path, records):
+    replay_after(2, monkeypatch, cudagraph_info="a stand-in")
+    train(torch.compile(layers()), tmp_path / "run.jsonl", steps=4)
+    assert [(step["flops"]["model"], step["mfu"] > 0) for step in records("step")] == [(5 * LAYER, True)] * 4
