@@ -47,7 +47,7 @@ def mark_gathered_weights(model: Model) -> list[RemovableHandle]:
                 if parameter is not shards.get(name):
                     _core.mark_copy(local(parameter), name)
 
-        handle = module.register_forward_pre_hook(torch.compiler.disable(mark))
+        handle = module.register_forward_pre_hook(torch.compiler.disable(mark))  # type: ignore[no-untyped-call]
         return handle
 
     return [watch(path, module) for path, module in fsdp_modules(model)]
