@@ -33,9 +33,11 @@ PeakRecord Desk::peak_of(const DeviceIdentity& device) const {
   return device.is_accelerator ? preload::peak_of(device, inspector_.options()) : cpu_peak_;
 }
 
+bool Desk::is_due() const { return now() >= next_exchange_; }
+
 void Desk::exchange() {
   constexpr double kSecondsBetween = 0.1;
-  if (now() < next_exchange_ || !relay_.has_news()) return;
+  if (!relay_.has_news()) return;
   next_exchange_ = now() + kSecondsBetween;
   const Access access = group_->access();
   if (access == Access::none || (access == Access::opening_thread && std::this_thread::get_id() != opening_thread_)) {

@@ -33,7 +33,9 @@ class Desk {
 
   void add(Sample sample) { relay_.add(std::move(sample)); }
 
-  /// Passes samples on, if that is due and MPI allows it on this thread. Never waits.
+  bool is_due() const;
+
+  /// Passes samples on, if MPI allows it on this thread. Never waits.
   void exchange();
 
   /// Waits up to `patience` seconds for a silent rank, and writes the summary. With none, makes no MPI call.

@@ -79,6 +79,7 @@ class Watcher {
       survey(optimizer);
     }
     recorder_->end_step({});
+    if (!desk_->is_due()) return;
     recorder_->poll();
     desk_->exchange();
   }
