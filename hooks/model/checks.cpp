@@ -12,6 +12,7 @@
 #include "hooks/model/modules.h"
 #include "hooks/model/tensors.h"
 #include "hooks/model_checks.h"
+#include "hooks/release.h"
 
 namespace apex_hooks {
 namespace {
@@ -28,8 +29,7 @@ void report(Findings& findings, const Listing& parameters, Finding finding) {
 at::Tensor computable(const at::Tensor& chunk) { return chunk.element_size() == 1 ? chunk.to(at::kFloat) : chunk; }
 
 bool can_be_nonfinite(const at::Tensor& tensor) {
-  return (tensor.is_floating_point() || tensor.is_complex()) && tensor.scalar_type() != at::kFloat4_e2m1fn_x2 &&
-         has_values(tensor);
+  return (tensor.is_floating_point() || tensor.is_complex()) && !is_float4(tensor.scalar_type()) && has_values(tensor);
 }
 
 /// The parameters whose sum is not finite, found with one wait for each device. A sum can also merely overflow.

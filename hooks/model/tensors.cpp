@@ -1,6 +1,9 @@
 #include "hooks/model/tensors.h"
 
+#include <map>
 #include <utility>
+
+#include "hooks/release.h"
 
 namespace apex_hooks {
 namespace {
@@ -20,7 +23,17 @@ void split(const at::Tensor& tensor, const std::function<void(const at::Tensor&)
 
 }  // namespace
 
-std::string dtype_name(at::ScalarType dtype) { return std::string(c10::getDtypeNames(dtype).first); }
+std::string dtype_name(at::ScalarType dtype) {
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 6)
+  return std::string(c10::getDtypeNames(dtype).first);
+#else
+  static const std::map<at::ScalarType, std::string> in_python = {
+      {at::kHalf, "float16"},   {at::kBFloat16, "bfloat16"}, {at::kFloat, "float32"},
+      {at::kDouble, "float64"}, {at::kByte, "uint8"},        {at::kChar, "int8"},
+      {at::kShort, "int16"},    {at::kInt, "int32"},         {at::kLong, "int64"}};
+  return in_python.contains(dtype) ? in_python.at(dtype) : c10::toString(dtype);
+#endif
+}
 
 const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
   const bool plain = tensor.defined() && tensor.layout() == at::kStrided && tensor.has_storage() && !tensor.is_nested();

@@ -8,6 +8,7 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/ThreadLocalState.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/util/ScopeExit.h>
 
 namespace apex_hooks {
@@ -17,7 +18,7 @@ namespace {
 std::vector<at::Generator> default_generators() {
   std::vector<at::Generator> generators = {at::globalContext().defaultGenerator(at::kCPU)};
   if (const auto accelerator = at::getAccelerator()) {
-    for (c10::DeviceIndex index = 0; index < at::accelerator::deviceCount(); ++index) {
+    for (c10::DeviceIndex index = 0; index < c10::impl::VirtualGuardImpl(*accelerator).deviceCount(); ++index) {
       generators.push_back(at::globalContext().defaultGenerator({*accelerator, index}));
     }
   }

@@ -5,16 +5,20 @@
 #include <utility>
 
 #include <ATen/Parallel.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <dlfcn.h>
 #include <fmt/format.h>
-#include <torch/version.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "hooks/census.h"
+#include "hooks/release.h"
 #include "hooks/step/cuda_driver.h"
+
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
+#include <c10/core/CachingDeviceAllocator.h>
+#endif
 
 namespace apex_hooks {
 namespace {
@@ -47,6 +51,17 @@ class Cpu final : public Device {
   double last_read_ = now();
 };
 
+void* cuda_handle_of(const c10::Stream& stream) {
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
+  return stream.native_handle();
+#else
+  // c10::cuda::CUDAStream::stream(), whose object is a c10::Stream and nothing more.
+  static auto* const handle_of = reinterpret_cast<void* (*)(const c10::Stream*)>(
+      dlsym(dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD), "_ZNK3c104cuda10CUDAStream6streamEv"));
+  return handle_of != nullptr ? handle_of(&stream) : nullptr;
+#endif
+}
+
 // Marks are events on the calling thread's current stream. They are reused, and only ever polled.
 class Accelerator final : public Device {
  public:
@@ -66,7 +81,7 @@ class Accelerator final : public Device {
 
   bool mark() override {
     const c10::Stream stream = backend_.getStream(devices_.front());
-    if (type() == c10::kCUDA && cuda_stream_is_capturing(stream.native_handle())) return false;
+    if (type() == c10::kCUDA && cuda_stream_is_capturing(cuda_handle_of(stream))) return false;
     if (spare_.empty()) spare_.emplace_back(type(), c10::EventFlag::BACKEND_DEFAULT);  // that is, with timing
     spare_.back().record(stream);
     marks_.push_back(std::move(spare_.back()));
@@ -82,11 +97,13 @@ class Accelerator final : public Device {
     return milliseconds / 1e3;
   }
 
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
   std::optional<std::int64_t> peak_bytes() const override {
     auto* allocator = dynamic_cast<c10::DeviceAllocator*>(c10::GetAllocator(type()));
     if (allocator == nullptr) return std::nullopt;
     return allocator->getDeviceStats(devices_.front().index()).allocated_bytes.front().peak;
   }
+#endif
 
  private:
   c10::DeviceType type() const { return devices_.front().type(); }

@@ -2,27 +2,26 @@
 
 #include <ATen/Context.h>
 
+#include "hooks/release.h"
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
 namespace {
 
 bool allows_tf32(Tf32Switch tf32) {
+  const at::Context& context = at::globalContext();
+  if (tf32 == Tf32Switch::convolution && !context.userEnabledCuDNN()) tf32 = Tf32Switch::matmul;
+  const bool is_matmul = tf32 == Tf32Switch::matmul;
+  const bool is_rnn = tf32 == Tf32Switch::rnn;
+  if (!(is_matmul || is_rnn || tf32 == Tf32Switch::convolution) || at::NoTF32Guard::should_disable_tf32()) return false;
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
   // Not allowTF32CuBLAS(), which throws in a job that uses the newer of LibTorch's two ways to set these.
-  const auto allows = [](at::Float32Op op) {
-    return at::globalContext().float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32 &&
-           !at::NoTF32Guard::should_disable_tf32();
-  };
-  switch (tf32) {
-    case Tf32Switch::matmul:
-      return allows(at::Float32Op::MATMUL);
-    case Tf32Switch::convolution:
-      return allows(at::globalContext().userEnabledCuDNN() ? at::Float32Op::CONV : at::Float32Op::MATMUL);
-    case Tf32Switch::rnn:
-      return allows(at::Float32Op::RNN);
-    default:
-      return false;
-  }
+  using enum at::Float32Op;
+  const at::Float32Op op = is_matmul ? MATMUL : is_rnn ? RNN : CONV;
+  return context.float32Precision(at::Float32Backend::CUDA, op) == at::Float32Precision::TF32;
+#else
+  return is_matmul ? context.allowTF32CuBLAS() : context.allowTF32CuDNN();
+#endif
 }
 
 }  // namespace

@@ -5,12 +5,14 @@
 
 #include <ATen/NestedTensorImpl.h>
 
+#include "hooks/release.h"
+
 namespace apex_hooks::tap::costs {
 namespace {
 
 // The length of the sums. A byte of 4-bit floats holds two values.
 inline std::int64_t inner_size(const at::Tensor& left) {
-  return left.sizes().back() * (left.dtype() == at::kFloat4_e2m1fn_x2 ? 2 : 1);
+  return left.sizes().back() * (is_float4(left.scalar_type()) ? 2 : 1);
 }
 
 std::int64_t rows_of(const at::Tensor& tensor) {

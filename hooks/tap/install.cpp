@@ -104,7 +104,7 @@ bool may_be_heavy(const c10::FunctionSchema& schema) {
                                                                  "static_runtime",
                                                                  "streams",
                                                                  "symm_mem"};
-  const std::string_view space = schema.getNamespace().value_or("");
+  const std::string_view space = std::string_view(schema.name()).substr(0, schema.name().find("::"));
   const std::string_view name = std::string_view(schema.name()).substr(space.size());
   const auto is_tensor = [](const c10::Argument& argument) { return contains_any(argument.type()->str(), {"Tensor"}); };
   if (space == "aten" || std::ranges::none_of(schema.arguments(), is_tensor)) return false;

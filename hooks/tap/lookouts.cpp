@@ -65,13 +65,19 @@ Lookout lookout() {
   return {{Op::name, Op::overload_name}, c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(*function))};
 }
 
+// The arguments after the sixth differ between the operators, and between releases.
+template <class Op, class Result, class... Rest>
+Lookout attention_lookout(Result (* /*call*/)(const at::Tensor&, const at::Tensor&, const at::Tensor&,
+                                              const std::optional<at::Tensor>&, double, bool, Rest...)) {
+  return lookout<Op, &open_attention<Op, Rest...>>();
+}
+
 }  // namespace
 
 std::vector<Lookout> lookouts() {
   using Attention = ops::scaled_dot_product_attention;
   using Math = ops::_scaled_dot_product_attention_math;
-  return {lookout<Attention, &open_attention<Attention, std::optional<double>, bool>>(),
-          lookout<Math, &open_attention<Math, const std::optional<at::Tensor>&, std::optional<double>, bool>>(),
+  return {attention_lookout<Attention>(&Attention::call), attention_lookout<Math>(&Math::call),
           lookout<ops::_softmax, &softmax>()};
 }
 

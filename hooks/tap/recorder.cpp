@@ -18,8 +18,8 @@ namespace {
 constexpr std::uint64_t kNoSequence = -1;
 
 bool is_sparse(const Call& call) {
-  constexpr c10::DispatchKeySet kSparse({c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr});
-  return ((call.left().key_set() | call.right().key_set()).raw_repr() & kSparse.raw_repr()) != 0;
+  c10::DispatchKeySet sparse({c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr});
+  return ((call.left().key_set() | call.right().key_set()).raw_repr() & sparse.raw_repr()) != 0;
 }
 
 bool is_batched(const Call& call) { return call.op.formula->family == Family::product && call.result.dim() > 2; }

@@ -1,13 +1,10 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_conv_depthwise2d_ops.h>
 #include <ATen/ops/_convolution_ops.h>
-#include <ATen/ops/_cudnn_attention_backward_ops.h>
-#include <ATen/ops/_cudnn_attention_forward_ops.h>
 #include <ATen/ops/_efficient_attention_backward_ops.h>
 #include <ATen/ops/_efficient_attention_forward_ops.h>
 #include <ATen/ops/_flash_attention_backward_ops.h>
 #include <ATen/ops/_flash_attention_forward_ops.h>
-#include <ATen/ops/_grouped_mm_ops.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward_ops.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_ops.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward_ops.h>
@@ -31,6 +28,16 @@
 #include <ATen/ops/mkldnn_convolution_ops.h>
 #include <ATen/ops/mm_ops.h>
 #include <ATen/ops/mv_ops.h>
+
+// Older releases lack the first of these. There the others, if present, take the boxed kernel.
+#if __has_include(<ATen/ops/_cudnn_attention_backward_ops.h>)
+#include <ATen/ops/_cudnn_attention_backward_ops.h>
+#include <ATen/ops/_cudnn_attention_forward_ops.h>
+#include <ATen/ops/_grouped_mm_ops.h>
+#define NEWER_OPS , ops::_cudnn_attention_forward, ops::_cudnn_attention_backward, ops::_grouped_mm
+#else
+#define NEWER_OPS
+#endif
 
 #include "hooks/tap/kernels.h"
 #include "hooks/tap/recorder.h"
@@ -94,18 +101,16 @@ std::optional<c10::KernelFunction> find_among(const c10::OperatorName& name, con
 }  // namespace
 
 std::optional<c10::KernelFunction> unboxed_kernel(const c10::OperatorName& name, const Operator& op) {
-  return find_among<ops::mm, ops::mm_out, ops::addmm, ops::addmm_, ops::addmm_out, ops::bmm, ops::bmm_out, ops::baddbmm,
-                    ops::matmul, ops::mv, ops::addmv_, ops::dot, ops::_scaled_mm, ops::_grouped_mm, ops::convolution,
-                    ops::_convolution, ops::convolution_backward, ops::cudnn_convolution, ops::mkldnn_convolution,
-                    ops::_conv_depthwise2d, ops::_slow_conv2d_forward, ops::_slow_conv2d_backward_output_mask,
-                    ops::_scaled_dot_product_flash_attention_for_cpu,
-                    ops::_scaled_dot_product_flash_attention_for_cpu_backward, ops::_scaled_dot_product_flash_attention,
-                    ops::_scaled_dot_product_flash_attention_backward, ops::_scaled_dot_product_efficient_attention,
-                    ops::_scaled_dot_product_efficient_attention_backward, ops::_scaled_dot_product_cudnn_attention,
-                    ops::_scaled_dot_product_cudnn_attention_backward, ops::_flash_attention_forward,
-                    ops::_flash_attention_backward, ops::_efficient_attention_forward,
-                    ops::_efficient_attention_backward, ops::_cudnn_attention_forward, ops::_cudnn_attention_backward>(
-      name, op);
+  return find_among<
+      ops::mm, ops::mm_out, ops::addmm, ops::addmm_, ops::addmm_out, ops::bmm, ops::bmm_out, ops::baddbmm, ops::matmul,
+      ops::mv, ops::addmv_, ops::dot, ops::_scaled_mm, ops::convolution, ops::_convolution, ops::convolution_backward,
+      ops::cudnn_convolution, ops::mkldnn_convolution, ops::_conv_depthwise2d, ops::_slow_conv2d_forward,
+      ops::_slow_conv2d_backward_output_mask, ops::_scaled_dot_product_flash_attention_for_cpu,
+      ops::_scaled_dot_product_flash_attention_for_cpu_backward, ops::_scaled_dot_product_flash_attention,
+      ops::_scaled_dot_product_flash_attention_backward, ops::_scaled_dot_product_efficient_attention,
+      ops::_scaled_dot_product_efficient_attention_backward, ops::_scaled_dot_product_cudnn_attention,
+      ops::_scaled_dot_product_cudnn_attention_backward, ops::_flash_attention_forward, ops::_flash_attention_backward,
+      ops::_efficient_attention_forward, ops::_efficient_attention_backward NEWER_OPS>(name, op);
 }
 
 }  // namespace apex_hooks::tap

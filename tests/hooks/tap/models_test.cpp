@@ -1,6 +1,7 @@
 // Whole models, attention's masks, and recomputation.
 #include <rapidcheck.h>
 
+#include "hooks/release.h"
 #include "hooks/tap/band.h"
 #include "tests/hooks/tap/support.h"
 
@@ -11,7 +12,14 @@ using torch::linear;
 using torch::randn;
 
 Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, bool causal = false) {
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 5)
   return torch::scaled_dot_product_attention(query, key, value, {}, 0, causal, {}, query.size(1) != key.size(1));
+#else
+  const auto grouped = [&](const Tensor& heads) {
+    return heads.size(1) == query.size(1) ? heads : heads.repeat_interleave(query.size(1) / heads.size(1), 1);
+  };
+  return torch::scaled_dot_product_attention(query, grouped(key), grouped(value), {}, 0, causal);
+#endif
 }
 
 Tensor gated_mlp(const Tensor& input, std::int64_t width) {

@@ -7,6 +7,7 @@
 #include <torch/csrc/jit/runtime/operator.h>
 #include <torch/library.h>
 
+#include "hooks/release.h"
 #include "hooks/tap/formulas.h"
 #include "tests/hooks/tap/support.h"
 
@@ -55,6 +56,7 @@ TEST(Operators, MkldnnLinear) {
             (Flops{.forward = 1024, .backward = 2048}));
 }
 
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
 TEST(Operators, Z4GroupedMatmul) {
   const Tensor offsets = torch::tensor({8, 8, 24}, torch::kInt);
   const Tensor rows = trained({24, 16}, torch::kBFloat16), experts = trained({3, 16, 32}, torch::kBFloat16);
@@ -63,6 +65,7 @@ TEST(Operators, Z4GroupedMatmul) {
       (Flops{.forward = 24576, .backward = 2L * 24576}));
   EXPECT_EQ(forward_of([&] { torch::_grouped_mm(rows.view({3, 8, 16}), experts); }), 24576);
 }
+#endif
 
 TEST(Operators, K3ArithmeticFollowsWhatIsMultiplied) {
   const Tensor a = randn({32, 16}), b = randn({16, 8});
@@ -78,12 +81,14 @@ TEST(Operators, K3ArithmeticFollowsWhatIsMultiplied) {
                                          torch::ones({8}, torch::kBFloat16));
             }),
             (Calls{{"bf16", flops}}));
+#if APEX_HOOKS_LIBTORCH_SINCE(2, 11)
   EXPECT_EQ(arithmetics_of([&] {
               const auto fp8 = torch::kFloat8_e4m3fn;
               torch::_scaled_mm(a.to(fp8), b.t().contiguous().t().to(fp8), torch::ones({}), torch::ones({}), {}, {},
                                 torch::kFloat);
             }),
             (Calls{{"fp8", flops}}));
+#endif
   const Switched autocast = bf16_autocast(at::kCPU);
   EXPECT_EQ(in(torch::kFloat), (Calls{{"bf16", flops}}));
 }
