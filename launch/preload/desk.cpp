@@ -76,6 +76,7 @@ void Desk::announce_run(double started) {
                 .first_step = inspector_.options().first_step};
   run.versions["libtorch"] = libtorch_version();
   std::vector<Seat> seats;
+  seats.reserve(surveys_.size());
   for (const auto& [rank, survey] : surveys_) seats.push_back(survey.seat);
   const auto ranks = static_cast<double>(seats.size());
   run.peak.devices = inspector_.options().peak_tflops ? ranks : devices_under(seats);
@@ -110,7 +111,8 @@ void Desk::amend(Sample& sample) const {
 }
 
 std::vector<std::string> Desk::notes() const {
-  std::vector<std::string> notes = {"parameters are those that the job gave to its optimizers"};
+  std::vector<std::string> notes;
+  notes.emplace_back("parameters are those that the job gave to its optimizers");
   if (!are_replicas_) {
     notes.emplace_back(
         "the ranks hold different weights, and how they share the model is unknown. So are its parameters, and its "

@@ -27,7 +27,7 @@ constexpr const char* kStartup = "startup";
 
 class Watcher {
  public:
-  /// Runs `work` unless the watch is over. A fault of ours ends the watch, and never the job.
+  /// Runs `work` unless the watch is over. A fault of ours ends the counting, and never the job.
   template <class Work>
   static void safely(const Work& work) noexcept {
     if (is_over) return;
@@ -37,7 +37,7 @@ class Watcher {
     try {
       if (lock && !is_over) work(*instance);
     } catch (const std::exception& error) {
-      is_over = true;
+      instance->has_failed_ = true;
       const auto* failure = dynamic_cast<const CheckError*>(&error);
       say(fmt::format("the job goes on unwatched: {}",
                       failure != nullptr ? error.what() : first_line_of(error.what())));
@@ -65,12 +65,13 @@ class Watcher {
   }
 
   void built(const Optimizer& optimizer) {
+    if (has_failed_) return;
     optimizers_.built(optimizer);
     if (!recorder_) start_counting(/*in_time=*/!optimizers_.are_in_use());
   }
 
   void stepped(const Optimizer& optimizer) {
-    if (!optimizers_.ends_step(optimizer)) return;
+    if (has_failed_ || !optimizers_.ends_step(optimizer)) return;
     if (steps_++ == 0) end_first_step();
     // A job may make new weights in every step, and reading them all takes time.
     constexpr int kSurveysAtOnce = 8;
@@ -91,8 +92,9 @@ class Watcher {
   void finish(double patience) {
     is_over = true;
     watchdog_.request_stop();
-    if (!desk_) return say_no_step_was_seen();
-    if (steps_ == 0) start_counting(true);  // for an empty farewell
+    if (!desk_ && !has_failed_) say_no_step_was_seen();
+    if (!desk_) return;
+    if (steps_ == 0 || !recorder_) start_counting(true);  // the other ranks wait for a farewell, even an empty one
     recorder_->renumber(desk_->rank());
     await_device();
     Farewell own = recorder_->finish();
@@ -108,12 +110,15 @@ class Watcher {
     return instance;
   }
 
+  static void train_on_this_thread() {
+    if (MpiActivity* mpi = find_mpi_activity()) mpi->trainer = std::this_thread::get_id();
+  }
+
   void start_counting(bool in_time) {
     device_ = optimizers_.device()->identity();
     if (!desk_ && !device_.is_accelerator) cpu_peak_ = peak_of(device_, options_);
-    MpiActivity* mpi = find_mpi_activity();
-    if (mpi != nullptr) mpi->trainer = std::this_thread::get_id();
-    recorder_.emplace(options_, Grid(Layout(), 0, 1), 0, optimizers_.device(), mpi,
+    train_on_this_thread();
+    recorder_.emplace(options_, Grid(Layout(), 0, 1), 0, optimizers_.device(), find_mpi_activity(),
                       [this](Sample sample) { desk_->add(std::move(sample)); });
     counting_since_ = now();
     first_step_is_whole_ = in_time;
@@ -134,6 +139,7 @@ class Watcher {
       desk_.emplace(single_group(), options_, peak);
     }
     recorder_->renumber(desk_->rank());
+    train_on_this_thread();
     // Registered later than the device's own handler, so run while the device still answers.
     std::atexit([] {
       is_exiting = true;
@@ -159,9 +165,12 @@ class Watcher {
     recorder_->close(pause);
   }
 
-  void report_hang() { desk_->report({"hang", recorder_->step(), desk_->rank(), recorder_->describe_hang()}); }
+  void report_hang() {
+    if (!has_failed_) desk_->report({"hang", recorder_->step(), desk_->rank(), recorder_->describe_hang()});
+  }
 
   std::timed_mutex mutex_;
+  bool has_failed_ = false;
   double loaded_ = now();
   Options options_;
   Optimizers optimizers_;

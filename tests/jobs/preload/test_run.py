@@ -135,6 +135,13 @@ def test_a_signal_is_the_jobs_own(watch):
     watch("sgd terminate", status=-signal.SIGTERM)
 
 
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_a_fault_of_the_hooks_leaves_the_job_running(watch, ranks):
+    result = watch("sgd" + " mpi reduce" * bool(ranks), "--apex-tensorboard", "/dev/null/events", ranks=ranks)
+    assert "the job goes on unwatched" in result.stderr and "saw no step" not in result.stderr
+    assert len(weights(result)) == (ranks or 1)
+
+
 def test_a_hang_is_reported(watch, records):
     watch("sgd hang", "--apex-hang-timeout", 1)
     assert ("hang", 4) in [(event["kind"], event["step"]) for event in records("event")]
