@@ -1,6 +1,7 @@
 #include "common/names.h"
 
 #include <algorithm>
+#include <clocale>
 #include <numeric>
 #include <utility>
 
@@ -26,7 +27,12 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }  // namespace
 
 bool glob_matches(const std::string& glob, const std::string& name) {
-  return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+  // fnmatch follows the locale, in which ranks, or a job in Python and the same in C++, may differ.
+  static auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  auto* const usual = uselocale(plain);
+  const bool matches = fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+  uselocale(usual);
+  return matches;
 }
 
 std::string_view module_of(std::string_view parameter) { return parameter.substr(0, parameter.rfind('.')); }

@@ -8,7 +8,7 @@
 
 namespace apex_hooks {
 
-/// Shell-style matching of the whole name; `*` also crosses dots.
+/// Shell-style matching of the whole name, byte by byte; `*` also crosses dots.
 bool glob_matches(const std::string& glob, const std::string& name);
 
 /// "blocks.0.ffn" for "blocks.0.ffn.weight". A name without a dot is its own module.

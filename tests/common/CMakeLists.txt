@@ -1,0 +1,1 @@
+apex_hooks_gtest(common_test SOURCES common_test.cpp LIBRARIES apex_hooks_common)
