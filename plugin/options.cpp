@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <charconv>
 #include <string_view>
 
 #include <boost/algorithm/string.hpp>
-#include <boost/lexical_cast.hpp>
 #include <boost/program_options.hpp>
 #include <fmt/format.h>
 
@@ -23,7 +23,9 @@ struct Expected {
 template <class Number>
 Number number_between(const std::string& text, Number least, Number most) {
   Number number{};
-  if (boost::conversion::try_lexical_convert(text, number) && number >= least && number <= most) return number;
+  const char* const end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number) == std::from_chars_result{end, {}} && number >= least && number <= most)
+    return number;
   throw Expected{
       fmt::format("{} from {} to {}", std::is_integral_v<Number> ? "a whole number" : "a number", least, most)};
 }
@@ -32,7 +34,7 @@ template <class Value>
 Value one_of(const std::string& text, std::initializer_list<std::pair<std::string_view, Value>> choices) {
   std::string names;
   for (const auto& [name, value] : choices) {
-    if (boost::iequals(text, name)) return value;
+    if (boost::iequals(text, name, std::locale::classic())) return value;
     names += fmt::format("{}{}", names.empty() ? "one of " : ", ", name);
   }
   throw Expected{names};

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <locale>
 
 #include <boost/program_options/parsers.hpp>
 #include <gmock/gmock.h>
@@ -46,6 +47,18 @@ TEST(Options, TakesOnlyItsOwnWords) {
   EXPECT_EQ(options.log, "a b.jsonl");
   EXPECT_EQ(options.every, 5);
   EXPECT_FALSE(parse({"--apex-log", "x"}).enabled);
+}
+
+TEST(Options, NumbersAreReadAlikeInEveryLocale) {
+  struct German : std::numpunct<char> {
+    char do_decimal_point() const override { return ','; }
+    char do_thousands_sep() const override { return '.'; }
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const std::locale usual = std::locale::global({std::locale::classic(), new German});
+  EXPECT_EQ(parse({"--apex-peak-tflops", "1.500"}).peak_tflops, 1.5);
+  EXPECT_THAT(error_of({"--apex-every", "1.000"}), HasSubstr("a whole number"));
+  std::locale::global(usual);
 }
 
 TEST(Options, AFlagBeatsTheEnvironment) {
