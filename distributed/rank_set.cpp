@@ -7,6 +7,13 @@
 
 namespace apex_hooks {
 
+RankSet RankSet::union_of(std::span<const RankSet> sets) {
+  if (sets.size() <= 1) return sets.empty() ? RankSet() : sets.front();
+  RankSet all = union_of(sets.first(sets.size() / 2));
+  all |= union_of(sets.subspan(sets.size() / 2));
+  return all;
+}
+
 RankSet& RankSet::operator|=(const RankSet& more) {
   std::vector<std::pair<int, int>> all;
   std::ranges::merge(ranges_, more.ranges_, std::back_inserter(all));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,9 @@ class RankSet {
  public:
   RankSet() = default;
   explicit RankSet(int rank) : ranges_{{rank, rank}} {}
+
+  /// In halves, since adding many sets one at a time takes quadratic time.
+  static RankSet union_of(std::span<const RankSet> sets);
 
   RankSet& operator|=(const RankSet& more);
 

@@ -49,9 +49,12 @@ std::vector<int> world_ranks_of(MPI_Comm job) {
   int size = 0;
   MPI_Group_size(group, &size);
   std::vector<int> ranks(size);
-  std::vector<int> world_ranks(size);
   std::iota(ranks.begin(), ranks.end(), 0);
-  MPI_Group_translate_ranks(group, size, ranks.data(), world, world_ranks.data());
+  std::vector<int> world_ranks = ranks;
+  int likeness = MPI_UNEQUAL;
+  MPI_Group_compare(group, world, &likeness);
+  // Open MPI searches the whole world for each rank that it translates.
+  if (likeness != MPI_IDENT) MPI_Group_translate_ranks(group, size, ranks.data(), world, world_ranks.data());
   MPI_Group_free(&group);
   MPI_Group_free(&world);
   return world_ranks;
@@ -60,7 +63,7 @@ std::vector<int> world_ranks_of(MPI_Comm job) {
 // Names that only this roll call uses: not another job's, another part of this job's, or an earlier attach's.
 class NoticeBoard {
  public:
-  explicit NoticeBoard(const std::vector<int>& world_ranks) {
+  explicit NoticeBoard(const std::vector<int>& world_ranks) : ranks_(static_cast<double>(world_ranks.size())) {
     static std::map<std::uint64_t, int> calls_so_far;
     const char* job = std::getenv("PMIX_NAMESPACE");
     const std::string_view job_name = job != nullptr ? job : "";
@@ -80,7 +83,10 @@ class NoticeBoard {
 
   bool await(std::string_view notice, int rank, double deadline) const {
     // Backing off keeps thousands of early ranks from swamping the one name server.
-    for (double pause = 0.001; !has(notice, rank); pause = std::min(pause * 1.3, 0.5)) {
+    // All of them wait for rank 0, so there the pause also grows with the job.
+    constexpr double kLookUpsASecond = 20'000;
+    const double least = std::max(0.001, rank == 0 ? ranks_ / kLookUpsASecond : 0);
+    for (double pause = least; !has(notice, rank); pause = std::max(least, std::min(pause * 1.3, 0.5))) {
       if (now() > deadline) return false;
       std::this_thread::sleep_for(std::chrono::duration<double>(std::min(pause, deadline - now())));
     }
@@ -92,6 +98,7 @@ class NoticeBoard {
     return fmt::format("{}.{}.{}", prefix_, notice, rank);
   }
 
+  double ranks_;
   std::string prefix_;
 };
 

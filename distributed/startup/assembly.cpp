@@ -29,6 +29,16 @@ std::string message_on(std::string_view topic, const std::string& value = {}) {
   return std::string(topic) + '\0' + value;
 }
 
+Ballot ballot_of(int rank, const Votes& votes) {
+  Ballot ballot;
+  for (const auto& [question, answer] : votes) ballot[question][answer] = RankSet(rank);
+  return ballot;
+}
+
+void add_answers(Answers& into, const Answers& more) {
+  for (const auto& [answer, ranks] : more) into[answer] |= ranks;
+}
+
 }  // namespace
 
 Answers::const_iterator majority(const Answers& answers) {
@@ -70,17 +80,18 @@ std::string Assembly::locate(const RankSet& ranks) const {
 }
 
 Ballot Assembly::vote(const std::string& topic, const Votes& votes) {
-  Ballot own;
-  for (const auto& [question, answer] : votes) own[question][answer] = RankSet(rank());
-  return combine(*this, topic, own, [](Ballot& into, const Ballot& more) {
-    for (const auto& [question, answers] : more) {
-      for (const auto& [answer, ranks] : answers) into[question][answer] |= ranks;
-    }
+  return combine(*this, topic, ballot_of(rank(), votes), [](Ballot& into, const Ballot& more) {
+    for (const auto& [question, answers] : more) add_answers(into[question], answers);
   });
 }
 
+Ballot Assembly::vote_among_peers(const std::string& topic, const Votes& votes) {
+  return combine_by_key(*this, topic, ballot_of(rank(), votes), add_answers);
+}
+
 std::string Assembly::reduce(const std::string& topic, std::string own,
-                             const std::function<std::string(std::vector<std::string>)>& merge) {
+                             const std::function<std::string(std::vector<std::string>)>& merge,
+                             const std::function<std::vector<std::string>(const std::string&)>& deal) {
   std::string value = std::move(own);
   if (!tree_.children.empty()) {
     std::vector<std::string> parts = await(topic, tree_.children);
@@ -91,7 +102,10 @@ std::string Assembly::reduce(const std::string& topic, std::string own,
     group_.send(Channel::startup, tree_.parent, message_on(topic, value));
     value = std::move(await(topic, {tree_.parent}).front());
   }
-  for (const int child : tree_.children) group_.send(Channel::startup, child, message_on(topic, value));
+  const std::vector<std::string> hands = deal ? deal(value) : std::vector<std::string>{};
+  for (std::size_t i = 0; i < tree_.children.size(); ++i) {
+    group_.send(Channel::startup, tree_.children[i], message_on(topic, deal ? hands[i] : value));
+  }
   // A long message moves only while its sender polls. A child that never takes it is named at the next meeting.
   group_.await(now() + patience_, [&] { return group_.in_flight(Channel::startup) == 0; });
   return value;

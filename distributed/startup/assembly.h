@@ -49,9 +49,14 @@ class Assembly {
   /// Every rank gets every rank's votes. Equal ones are merged on the way, so that agreement costs little.
   Ballot vote(const std::string& topic, const Votes& votes);
 
-  /// Every rank gets what `merge` makes of the ranks' values, which it is given a few at a time.
+  /// The same, but a rank hears only of the questions that it answered. For questions that grow with the job.
+  Ballot vote_among_peers(const std::string& topic, const Votes& votes);
+
+  /// Every rank gets what `merge` makes of the ranks' values, which it is given a few at a time: this
+  /// rank's, then each child's. If there is a `deal`, it cuts the result into what each child is sent.
   std::string reduce(const std::string& topic, std::string own,
-                     const std::function<std::string(std::vector<std::string>)>& merge);
+                     const std::function<std::string(std::vector<std::string>)>& merge,
+                     const std::function<std::vector<std::string>(const std::string&)>& deal = {});
 
   void sum(const std::string& topic, std::span<std::int64_t> values);
 

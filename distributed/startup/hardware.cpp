@@ -96,12 +96,16 @@ Seat find_seat() {
 Hardware::Hardware(Assembly& assembly, const Seat& seat) {
   const std::string machine = "seats on " + seat.machine;
   Votes votes = {{machine, encode(seat)}};
-  for (const std::string& gpu : seat.gpus) votes.emplace_back("gpu", gpu);
-  Ballot ballot = assembly.vote("hardware", votes);
+  for (const std::string& gpu : seat.gpus) votes.emplace_back("users of " + gpu, "");
+  Ballot ballot = assembly.vote_among_peers("hardware", votes);
+  const auto users_of = [&](const std::string& gpu) -> const RankSet& { return ballot.at("users of " + gpu).at(""); };
 
   constexpr std::size_t kGpusShown = 8;
-  for (const auto& [gpu, ranks] : ballot["gpu"]) {
-    if (ranks.size() == 1 || shared_gpus_.size() == kGpusShown) continue;
+  Answers shared;
+  for (const std::string& gpu : seat.gpus) {
+    if (users_of(gpu).size() > 1) shared[gpu] = users_of(gpu);
+  }
+  for (const auto& [gpu, ranks] : first_of_all(assembly, "shared GPUs", std::move(shared), kGpusShown)) {
     shared_gpus_.push_back({.what = fmt::format("{} use the same GPU, {}", ranks.to_string(), gpu),
                             .fix = "choose each rank's device by its local rank; if they are meant to share, pass "
                                    "--apex-skip gpus",
@@ -117,7 +121,7 @@ Hardware::Hardware(Assembly& assembly, const Seat& seat) {
   }
 
   share_ = share_of_cores(seat, near);
-  for (const std::string& gpu : seat.gpus) share_ += 1.0 / ballot["gpu"][gpu].size();
+  for (const std::string& gpu : seat.gpus) share_ += 1.0 / users_of(gpu).size();
   devices_ = combine(assembly, "devices", share_, [](double& into, double more) { into += more; });
 }
 

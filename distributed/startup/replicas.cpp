@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include "common/names.h"
-#include "distributed/wire.h"
+#include "distributed/startup/combine.h"
 
 namespace apex_hooks {
 namespace {
@@ -130,15 +131,32 @@ struct Dispute {
   RankSet all_odd;
 };
 
-std::vector<Dispute> disputes_in(const Ballot& digests) {
+// Without the ranks behind each digest, which for replicas that are spread over the job take as many bytes as ranks.
+std::set<std::string> disputed_questions(Assembly& assembly, const Votes& votes) {
   constexpr std::size_t kMostDisputes = 4;
+  using Digests = std::set<std::string>;
+  std::map<std::string, Digests> own;
+  for (const auto& [question, digest] : votes) own[question].insert(digest);
+  const auto until_they_differ = [](Digests& into, const Digests& more) {
+    if (into.size() == 1) into.insert(more.begin(), more.end());
+  };
+  std::set<std::string> disputed;
+  for (const auto& [question, digests] : combine_by_key(assembly, "replicas", own, until_they_differ)) {
+    if (digests.size() > 1) disputed.insert(question);
+  }
+  return first_of_all(assembly, "disputes", std::move(disputed), kMostDisputes);
+}
+
+std::vector<Dispute> disputes_in(const Ballot& digests) {
   std::vector<Dispute> disputes;
   for (const auto& [question, answers] : digests) {
-    if (answers.size() == 1 || disputes.size() == kMostDisputes) continue;
     Answers others = answers;
     Dispute dispute{.question = question, .most = others.extract(majority(others)).mapped()};
     dispute.odd = majority(others)->second;
-    for (const auto& [digest, ranks] : others) dispute.all_odd |= ranks;
+    std::vector<RankSet> sides;
+    sides.reserve(others.size());
+    for (auto& [digest, ranks] : others) sides.push_back(std::move(ranks));
+    dispute.all_odd = RankSet::union_of(sides);
     disputes.push_back(std::move(dispute));
   }
   return disputes;
@@ -170,8 +188,11 @@ Findings find_replica_mismatches(Assembly& assembly, const Placement& placement,
   const std::vector<ReplicaSet> sets = replica_sets(placement, grid);
   Votes votes;
   for (const ReplicaSet& set : sets) votes.emplace_back(question_for(set), digest_of(set, placement));
-  const std::vector<Dispute> disputes = disputes_in(assembly.vote("replicas", votes));
-  if (disputes.empty()) return {};
+  const std::set<std::string> disputed = disputed_questions(assembly, votes);
+  if (disputed.empty()) return {};
+
+  std::erase_if(votes, [&](const auto& vote) { return !disputed.contains(vote.first); });
+  const std::vector<Dispute> disputes = disputes_in(assembly.vote("sides", votes));
 
   votes.clear();
   for (const Dispute& dispute : disputes) {

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck.h>
 
+#include "distributed/startup/hardware.h"
 #include "distributed/startup/links.h"
 #include "tests/distributed/census.h"
 #include "tests/distributed/ranks.h"
@@ -19,10 +20,12 @@ TEST(RankSet, AgreesWithAPlainSet) {
   EXPECT_TRUE(rc::check([] {
     std::set<int> plain;
     RankSet ranks;
+    std::vector<RankSet> each;
     for (const int rank : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 40))) {
       plain.insert(rank);
-      ranks |= RankSet(rank);
+      ranks |= each.emplace_back(rank);
     }
+    RC_ASSERT(RankSet::union_of(each).to_string() == ranks.to_string());
     RC_ASSERT(ranks.size() == std::ssize(plain));
     for (int rank = 0; rank < 40; ++rank) RC_ASSERT(ranks.contains(rank) == plain.contains(rank));
   }));
@@ -137,6 +140,35 @@ TEST(Count, BytesSentDoNotGrowWithTheTensors) {
     return std::array{network.traffic(0).bytes_sent, network.traffic(1).bytes_sent};
   };
   EXPECT_EQ(bytes_for(2'000), bytes_for(20'000));
+}
+
+TEST(Assembly, PeersHearAllOfTheirOwnQuestionsAndNoOthers) {
+  in_assembly(11, [](Assembly& assembly) {
+    const int third = assembly.rank() % 3;
+    const std::string question = std::to_string(third);
+    Ballot ballot = assembly.vote_among_peers("test", third == 0 ? Votes{} : Votes{{question, "yes"}});
+    ASSERT_EQ(ballot.size(), third == 0 ? 0 : 1);
+    if (third == 0) return;
+    EXPECT_EQ(ballot[question]["yes"].to_string(), third == 1 ? "ranks 1,4,7,10" : "ranks 2,5,8");
+  });
+}
+
+TEST(Assembly, ALeafHearsNothingOfOtherHostsHardwareOrOtherShards) {
+  const auto bytes_for = [](int ranks) {
+    Network network(ranks);
+    std::int64_t for_hosts = 0;
+    network.run([&](Group& group) {
+      const int rank = group.rank();
+      Assembly assembly(group, kTimeout, std::to_string(100 + (rank / 2)));
+      if (rank == 1) for_hosts = network.traffic(1).bytes_received;
+      const Hardware hardware(assembly, {.machine = assembly.host_of(rank), .gpus = {std::to_string(100 + rank)}});
+      EXPECT_EQ(hardware.devices(), ranks);
+      const Layout layout = Layout({{"data", ranks / 2}, {"tensor", 2}}).split("w", "data");
+      EXPECT_EQ(Census(assembly, layout, {tensor("w", {4}, rank / 2)}).findings(), "");
+    });
+    return network.traffic(1).bytes_received - for_hosts;
+  };
+  EXPECT_EQ(bytes_for(4), bytes_for(16));
 }
 
 // The first rank to give up aborts a real job. Here the rest are released by having their messages fail.
