@@ -12,7 +12,7 @@ bool whole_world_comes(double /*timeout_seconds*/) { return false; }
 
 void start_mpi(int* /*argc*/, char*** /*argv*/) {
   throw CheckError(
-      {.what = "this build of apex-hooks has no MPI", .fix = "configure it with -DAPEX_HOOKS_WITH_MPI=ON"});
+      Finding{.what = "this build of apex-hooks has no MPI", .fix = "configure it with -DAPEX_HOOKS_WITH_MPI=ON"});
 }
 
 }  // namespace apex_hooks

@@ -37,8 +37,8 @@ Access allowed_access() {
   if (level == MPI_THREAD_MULTIPLE) return Access::any_thread;
   if (level == MPI_THREAD_SERIALIZED) return Access::none;  // the job asks for it because another thread calls MPI
   if (on_main_thread != 0) return Access::opening_thread;
-  throw CheckError({.what = "attach() was called on a thread that this job's MPI does not allow to call it",
-                    .fix = "attach on the thread that started MPI, or start MPI with apex_hooks::init_mpi()"});
+  throw CheckError(Finding{.what = "attach() was called on a thread that this job's MPI does not allow to call it",
+                           .fix = "attach on the thread that started MPI, or start MPI with apex_hooks::init_mpi()"});
 }
 
 class MpiGroup final : public Group {

@@ -69,8 +69,8 @@ void start_mpi(int* argc, char*** argv) {
   MPI_Initialized(&started);
   if (started != 0) {
     if (mpi_is_usable()) return;
-    throw CheckError({.what = "MPI has already ended, and cannot start twice in one process",
-                      .fix = "attach before MPI_Finalize, or pass --apex-group self"});
+    throw CheckError(Finding{.what = "MPI has already ended, and cannot start twice in one process",
+                             .fix = "attach before MPI_Finalize, or pass --apex-group self"});
   }
   int provided = 0;
   MPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &provided);

@@ -6,7 +6,7 @@ namespace apex_hooks {
 
 void use_nccl(Layout& /*layout*/, ncclComm* /*communicator*/, CUstream_st* /*stream*/) {
   throw CheckError(
-      {.what = "this build of apex-hooks has no NCCL", .fix = "configure it with -DAPEX_HOOKS_WITH_NCCL=ON"});
+      Finding{.what = "this build of apex-hooks has no NCCL", .fix = "configure it with -DAPEX_HOOKS_WITH_NCCL=ON"});
 }
 
 }  // namespace apex_hooks
