@@ -4,12 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <utility>
-#include <vector>
 
 namespace apex_hooks::tap {
-
-struct Call;
 
 /// How many heavy operators the tap has seen on this thread. None while it is not counting there.
 std::optional<std::uint64_t> operators_seen();
@@ -27,24 +23,6 @@ class Uncounting {
 
  private:
   bool before_;
-};
-
-/// A compiled backward mixes forward work with gradients. While this lives, one operator of this thread's backward is
-/// `recompute` for each pair of operands. Operators with equal sizes cost the same, so it does not matter which.
-class Recomputing {
- public:
-  using Sizes = std::vector<std::int64_t>;  // negative where any size will do
-
-  explicit Recomputing(std::vector<std::pair<Sizes, Sizes>> operands);
-  ~Recomputing();
-  Recomputing(const Recomputing&) = delete;
-  Recomputing& operator=(const Recomputing&) = delete;
-
-  bool claims(const Call& call);
-
- private:
-  std::vector<std::pair<Sizes, Sizes>> operands_;
-  Recomputing* before_;
 };
 
 }  // namespace apex_hooks::tap

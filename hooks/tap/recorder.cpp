@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "common/names.h"
-#include "hooks/tap/bypass.h"
+#include "hooks/tap/compiled_run.h"
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
@@ -89,7 +89,7 @@ void Recorder::record(Call& call) noexcept {
       if (visit_.follow(call, grad_mode)) {
         call.node = visit_.node();
         phase = visit_.phase_of(call, grad_mode);
-        if (recomputing != nullptr && recomputing->claims(call)) phase = Phase::recompute;
+        if (compiled != nullptr && compiled->recomputes(call)) phase = Phase::recompute;
       }
       ++calls_;
       if (phase == Phase::backward ? record_backward(call, grad_mode) : record_forward(call, phase, grad_mode)) return;
@@ -135,8 +135,8 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
     entry.owner.relation = Relation::attention;
   }
   if (phase == Phase::recompute) {
-    entry.no_grad = recomputing != nullptr ? 0 : -visit_.reclaim_no_grad(phase, entry.flops);
-  } else if (!grad_mode) {
+    entry.no_grad = -visit_.reclaim_no_grad(phase, entry.flops);
+  } else if (!grad_mode && (compiled == nullptr || !compiled->trains())) {
     entry.no_grad = entry.flops;
   }
 
@@ -182,6 +182,10 @@ bool Recorder::record_backward(Call& call, bool grad_mode) {
   entry.masked = cost->masked;
   if (masked.part != 0 && call.op.formula->family == Family::product) move_to_masked(entry, masked);
   if (note != nullptr && note->tentative) entry.no_grad = -visit_.reclaim_no_grad(Phase::backward, entry.flops);
+  if (compiled != nullptr) {
+    const Operand operand = call.op.formula->family == Family::attention ? Operand{} : find_weight(call);
+    compiled->find_owner(call, operand.weight, operand.is_left, entry, outlet);
+  }
   outlet.add(entry);
   if (grad_mode) leave_note(call, entry, masked, own_sequence(call, grad_mode, thread_), grad_mode);
   return true;

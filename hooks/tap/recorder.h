@@ -15,7 +15,7 @@
 
 namespace apex_hooks::tap {
 
-class Recomputing;
+class CompiledRun;
 
 /// A running scaled_dot_product_attention, whose kernel may be plain products or be given padded heads.
 struct OpenAttention {
@@ -51,7 +51,7 @@ class alignas(kCacheLine) Recorder {
 
   bool inside_operator = false;
   OpenAttention* attention = nullptr;
-  Recomputing* recomputing = nullptr;
+  CompiledRun* compiled = nullptr;
   Scopes<DeclaredMask> masks;
   Scopes<Classing> classings;
   WeightFinder weights;

@@ -20,15 +20,14 @@ def has_own_matmuls(graph: str, generated_code: str) -> bool:
 
 
 def read_graph(graph: str) -> tuple[int, list[Operands]]:
-    """How many heavy operators it calls, and the operands' sizes (-1 if dynamic) of those that are recompute.
+    """How many heavy operators it calls, and the operands' sizes (-1 if dynamic) of those that are forward work.
 
-    In a backward, those are the ones that do not depend on the incoming gradients, which are named `tangents_N`.
+    Those are the ones that do not depend on the incoming gradients, which are named `tangents_N`.
     """
     body = "".join(graph.split("def forward(")[1:2])  # without the graphs of branches and loops
     sizes = {name: sizes_in(text) for name, text in TENSOR.findall(body)}
     from_gradients = {name for name in sizes if name.startswith("tangents_")}
-    is_backward = bool(from_gradients)
-    heavy_calls, recomputed = 0, []
+    heavy_calls, forward_work = 0, []
     for name, annotation, function, arguments in CALL.findall(body):
         used = re.findall(r"\w+", arguments)
         heavy = HEAVY.fullmatch(function)
@@ -37,10 +36,10 @@ def read_graph(graph: str) -> tuple[int, list[Operands]]:
             from_gradients.add(name)
             if not annotation and not heavy:  # a kernel without a result writes to its arguments
                 from_gradients.update(argument for argument in used if argument in sizes)
-        elif heavy and is_backward:
+        elif heavy:
             left, right = used[1:3] if heavy["op"] in ("addmm", "baddbmm") else used[:2]
-            recomputed.append((sizes.get(left, []), sizes.get(right, [])))
-    return heavy_calls, recomputed
+            forward_work.append((sizes.get(left, []), sizes.get(right, [])))
+    return heavy_calls, forward_work
 
 
 def sizes_in(text: str) -> list[int]:

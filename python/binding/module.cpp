@@ -9,6 +9,7 @@
 
 #include "hooks/meter.h"
 #include "hooks/tap/bypass.h"
+#include "hooks/tap/compiled_run.h"
 #include "python/binding/attachment.h"
 #include "python/binding/store_group.h"
 
@@ -147,7 +148,7 @@ void register_python_formula(const std::string& op, const std::function<std::int
 }
 
 void bind_flops(py::module_& module) {
-  using Sizes = tap::Recomputing::Sizes;
+  using Operands = std::vector<tap::CompiledRun::Operands>;
   py::class_<Scope>(module, "Scope").def("close", [](Scope& it) { it.object.reset(); });
   py::class_<Meter>(module, "Meter").def(py::init()).def("take", take);
   py::class_<GraphFlops>(module, "GraphFlops")
@@ -158,8 +159,8 @@ void bind_flops(py::module_& module) {
            [](bool causal, std::int64_t window) { return Scope::of<AttentionMask>(Mask{causal, window}); })
       .def("work_scope", [](bool split) { return Scope::of<WorkScope>(split ? Work::split : Work::replicated); })
       .def("uncounting", [] { return Scope::of<tap::Uncounting>(); })
-      .def("recomputing",
-           [](const std::vector<std::pair<Sizes, Sizes>>& it) { return Scope::of<tap::Recomputing>(it); })
+      .def("compiled_run",
+           [](bool trains, const Operands& recomputed) { return Scope::of<tap::CompiledRun>(trains, recomputed); })
       .def("operators_seen", tap::operators_seen)
       .def("mark_uncounted", tap::mark_uncounted)
       .def("mark_copy", mark_copy, Unlocked())

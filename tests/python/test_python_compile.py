@@ -37,6 +37,8 @@ def test_compiled_steps_count_as_eager_ones_and_compiling_is_a_pause(backend, tm
     (summary,) = records("summary")
     assert summary["mfu"] > 0
     assert [module["name"] for module in summary["modules"]] == ["0", "1"]
+    if backend != "aot_eager":
+        assert [module["backward"] for module in summary["modules"]] == [2 * LAYER, 2 * 2 * LAYER]
     assert summary["pauses"]["compile"]["seconds"] > 0
     assert summary["pauses"]["compile"]["flops"] == 0
 
@@ -69,6 +71,17 @@ def test_a_compiled_checkpoint_is_recompute(dynamic):
         assert flops.forward == 3 * LAYER
         output.backward(torch.ones(8, 16))
     assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (3 * LAYER, 5 * LAYER, 2 * LAYER, 0)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_around_a_compiled_block_is_recompute(reentrant):
+    block = torch.compile(layers())
+    with apex_hooks.count_flops() as flops:
+        checkpoint(block, torch.randn(8, 16, requires_grad=True), use_reentrant=reentrant).backward(torch.ones(8, 16))
+        with torch.no_grad():
+            block(torch.randn(8, 16))
+    assert (flops.forward, flops.backward) == (4 * LAYER, 4 * LAYER)
+    assert (flops.recompute, flops.no_grad) == (2 * LAYER, 2 * LAYER)
 
 
 def replay_after(runs, monkeypatch, cudagraph_info=None):
