@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from subprocess import PIPE, Popen
 
-ROUNDS = 8
+ROUNDS = 4
 
 
 def turn(process: Popen[str]) -> float:

@@ -2,14 +2,17 @@
 // seconds of one, over all its threads.
 #include <cstdio>
 #include <ctime>
+#include <thread>
 
 #include <ATen/Parallel.h>
+#include <unistd.h>
 
 #include "benchmarks/workloads.h"
 
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
-  constexpr int kSteps = 64;  // about as long as the hooks' own period
+  constexpr int kSteps = 320;   // about as long as the sinks' period
+  std::thread(pause).detach();  // see overhead.cpp
   at::set_num_threads(1);
   const auto workload = apex_hooks::benchmarks::make_workload(argc > 1 ? argv[1] : "transformer", at::kCPU);
   while (std::getchar() != EOF) {

@@ -7,6 +7,7 @@
 add_executable(apex_hooks_run main.cpp)
 set_target_properties(apex_hooks_run PROPERTIES OUTPUT_NAME apex-hooks-run)
 target_link_libraries(apex_hooks_run PRIVATE apex_hooks_checks)
+target_link_options(apex_hooks_run PRIVATE LINKER:--as-needed) # it calls no MPI
 add_dependencies(apex_hooks_products apex_hooks_run)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(apex_hooks_run PRIVATE APEX_HOOKS_BIN_TO_LIB="${bin_to_lib}")

@@ -1,5 +1,7 @@
 // Stands in front of torch::optim. It links neither LibTorch nor the watcher: the job's own libraries are all chosen
 // before ours are loaded, and if ours cannot be, the job still runs.
+#include <array>
+#include <csignal>
 #include <cstdio>
 #include <string>
 
@@ -20,12 +22,21 @@ struct Tensor {
 
 namespace {
 
+// Loading the hooks loads their MPI, whose UCX takes over SIGHUP and the fault signals.
+void* load_keeping_signals(const std::string& path) {
+  std::array<struct sigaction, SIGSYS + 1> before{};
+  for (int signal = 1; signal <= SIGSYS; ++signal) sigaction(signal, nullptr, &before[signal]);
+  void* library = dlopen(path.c_str(), RTLD_NOW);
+  for (int signal = 1; signal <= SIGSYS; ++signal) sigaction(signal, &before[signal], nullptr);
+  return library;
+}
+
 const Calls* load_watcher() {
   Dl_info self{};
   dladdr(reinterpret_cast<void*>(&load_watcher), &self);
   std::string path = self.dli_fname;
   path.replace(path.rfind('/') + 1, std::string::npos, "libapex_hooks_run_watcher.so");
-  if (void* library = dlopen(path.c_str(), RTLD_NOW)) return static_cast<Calls*>(dlsym(library, "apex_hooks_calls"));
+  if (void* library = load_keeping_signals(path)) return static_cast<Calls*>(dlsym(library, "apex_hooks_calls"));
   dprintf(STDERR_FILENO, "apex-hooks: the job runs unwatched, as the hooks do not fit its libraries: %s\n", dlerror());
   return nullptr;
 }

@@ -142,6 +142,12 @@ def test_a_fault_of_the_hooks_leaves_the_job_running(watch, ranks):
     assert len(weights(result)) == (ranks or 1)
 
 
+def test_a_job_without_mpi_keeps_its_signal_handlers(run):
+    watched = run(*RUN, "bare_job")
+    assert "saw no step" in watched.stderr
+    assert re.findall("SigCgt.*", watched.stdout) == [re.search("SigCgt.*", run("bare_job").stdout)[0]]
+
+
 def test_a_hang_is_reported(watch, records):
     watch("sgd hang", "--apex-hang-timeout", 1)
     assert ("hang", 4) in [(event["kind"], event["step"]) for event in records("event")]
