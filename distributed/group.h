@@ -47,7 +47,7 @@ class Group {
   virtual Access access() const { return Access::any_thread; }
 
   /// Runs `last_call` if the transport is shut down while this group lives.
-  virtual void before_shutdown(std::function<void()> /*last_call*/) {}
+  virtual void before_shutdown(const std::function<void()>& /*last_call*/) {}
 
   /// The size of the transport's whole world, of which this group may be a part.
   virtual int world_size() const { return size(); }

@@ -90,7 +90,7 @@ class MpiGroup final : public Group {
   }
 
   Access access() const override { return access_; }
-  void before_shutdown(std::function<void()> last_call) override { last_call_ = std::move(last_call); }
+  void before_shutdown(const std::function<void()>& last_call) override { last_call_ = last_call; }
   int world_size() const override { return size_of(MPI_COMM_WORLD); }
 
   std::map<std::string, std::string> versions() const override {

@@ -89,7 +89,7 @@ class NcclGroup final : public Group {
     std::_Exit(1);
   }
   Access access() const override { return host_->access(); }
-  void before_shutdown(std::function<void()> last_call) override { host_->before_shutdown(std::move(last_call)); }
+  void before_shutdown(const std::function<void()>& last_call) override { host_->before_shutdown(last_call); }
   int world_size() const override { return host_->world_size(); }
 
  private:

@@ -153,6 +153,7 @@ std::vector<std::string> Assembly::await(const std::string& topic, const std::ve
   while (!wait.missing.empty()) blame_the_silent(wait);
 
   std::vector<std::string> values;
+  values.reserve(wait.values.size());
   for (auto& [source, value] : wait.values) values.push_back(std::move(value));
   return values;
 }

@@ -22,7 +22,7 @@ void serialize(Archive& archive, Seat& seat, unsigned /*version*/) {
 namespace {
 
 template <class T>
-T first_word_of(const std::string& path, T otherwise) {
+T first_word_of(const std::string& path, const T& otherwise) {
   T word{};
   return std::ifstream(path) >> word ? word : otherwise;
 }
