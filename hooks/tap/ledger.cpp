@@ -20,14 +20,33 @@ void post(Columns<Published<Count>>& columns, const Entry& entry, Column column)
 
 }  // namespace
 
-void Ledger::add(const Entry& entry) {
-  if (route_.weight != entry.owner.weight || route_.account == nullptr) {
-    const auto known = routes_.find(entry.owner.weight);
-    route_ = known != routes_.end() ? known->second : open_route(entry.owner.weight);
+// A step pushes all of this out of the cache, and misses are most of the tap's cost. Weights come in the same order in
+// every step, so the next one's memory is fetched while the job runs the operators in between.
+const Ledger::Route& Ledger::route_to(WeightId weight, Phase phase) {
+  if (route_ == nullptr) route_ = &open_route(weight);
+  if (route_->weight == weight) return *route_;
+
+  const std::size_t direction = phase == Phase::backward ? 1 : 0;
+  Route::Successor& expected = route_->successors[direction];
+  if (expected.route == nullptr || expected.route->weight != weight) {
+    Route& route = open_route(weight);
+    expected = {&route, route.account};
   }
+  route_ = expected.route;
+  if (const auto& [route, account] = route_->successors[direction]; route != nullptr) {
+    __builtin_prefetch(route);
+    __builtin_prefetch(&route->successors.back().account);
+    const auto* const bytes = reinterpret_cast<const char*>(account);
+    for (std::size_t at = 0; at < offsetof(Account, overflow); at += kCacheLine) __builtin_prefetch(bytes + at, 1);
+  }
+  return *route_;
+}
+
+void Ledger::add(const Entry& entry) {
+  const Route& route = route_to(entry.owner.weight, entry.phase);
   const bool duplicate = entry.owner.classing == Classing::by_weight
-                             ? route_.duplicate
-                             : route_.second_copy && entry.owner.classing == Classing::replicated;
+                             ? route.duplicate
+                             : route.second_copy && entry.owner.classing == Classing::replicated;
   const Column column = duplicate ? kDuplicate : static_cast<Column>(entry.phase);
 
   post(totals_[entry.arithmetic], entry, column);
@@ -35,7 +54,7 @@ void Ledger::add(const Entry& entry) {
   activity_.add(1);
   if (entry.unread_masks != 0) unread_masks_.add(entry.unread_masks);
 
-  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route_.account;
+  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route.account;
   if (account.name != nullptr) {
     last_weight_.set(account.name);
     // The clock orders threads without a line of memory that they all write. One thread needs no order.
@@ -61,7 +80,8 @@ void Ledger::add_uncounted(Name op, std::int64_t calls) {
   activity_.add(1);
 }
 
-Ledger::Route Ledger::open_route(WeightId weight) {
+Ledger::Route& Ledger::open_route(WeightId weight) {
+  if (const auto known = routes_.find(weight); known != routes_.end()) return known->second;
   const auto lock = lock_shared_state();
   const auto [name, replicated] = book_.identify(weight);
   Account& account = name != nullptr ? accounts_[name] : unnamed_;

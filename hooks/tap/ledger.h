@@ -6,8 +6,6 @@
 #include <string>
 #include <unordered_map>
 
-#include <c10/util/flat_hash_map.h>
-
 #include "hooks/tap/entry.h"
 #include "hooks/tap/sharing.h"
 
@@ -44,7 +42,7 @@ class alignas(kCacheLine) Ledger {
   void add_uncounted(Name op, std::int64_t calls);
   void forget_routes() {
     routes_.clear();
-    route_ = {};
+    route_ = nullptr;
   }
 
  private:
@@ -52,7 +50,7 @@ class alignas(kCacheLine) Ledger {
 
   // The work under one name. The writer moves `open` into `closed` when it first meets a later step, so closing a step
   // visits no account.
-  struct Account {
+  struct alignas(kCacheLine) Account {
     Name name = nullptr;
     Published<std::uint64_t> step;
     Columns<Published<std::int64_t>> open;
@@ -65,15 +63,23 @@ class alignas(kCacheLine) Ledger {
     WeightId weight = kNoWeight;
     bool duplicate = false;    // by its weight
     bool second_copy = false;  // of whatever is replicated
+
+    // What came next the last time, in forward and in backward.
+    struct Successor {
+      Route* route = nullptr;
+      const Account* account = nullptr;
+    };
+    std::array<Successor, 2> successors = {};
   };
 
-  [[gnu::noinline]] Route open_route(WeightId weight);
+  const Route& route_to(WeightId weight, Phase phase);
+  [[gnu::noinline]] Route& open_route(WeightId weight);
   static void close(Account& account, std::uint64_t step);
 
   Book& book_;
   Ledger* const next_;
-  ska::flat_hash_map<WeightId, Route> routes_;
-  Route route_;  // the last one taken
+  std::unordered_map<WeightId, Route> routes_;
+  Route* route_ = nullptr;  // the last one taken
   Account unnamed_;
 
   Published<std::uint64_t> activity_;

@@ -63,6 +63,7 @@ void Notes::leave(const Note& note, std::int64_t no_grad) {
   slot.was_read.set(false);
   next_sequence_ = note.sequence + 1;
   count_.store(index + 1, std::memory_order_release);
+  __builtin_prefetch(&ring[index + 1], 1);
 }
 
 void Notes::add_no_grad(std::int64_t flops) {
@@ -88,6 +89,7 @@ bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& reader) {
   constexpr std::uint64_t kMostInnerFunctions = 16;
   Slot* const slot = first_from(sequence, reader.hint);
   if (slot == nullptr) return false;
+  __builtin_prefetch(&(*ring_.load(std::memory_order_acquire))[reader.hint - 1], 1);
   slot->load(reader.note);
   if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
   reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();
