@@ -1,6 +1,7 @@
 // What the hooks cost once there are other ranks.
 //
 //   mpirun -np 2 across_ranks step       step() after each real training step, with rank 1 on time and then late
+//   mpirun -np 2 across_ranks memory     the heap over a million steps
 //   mpirun -np 8 across_ranks startup    attach() with 10,000 and with 100,000 tensors on each rank
 #include <algorithm>
 #include <numeric>
@@ -8,7 +9,9 @@
 
 #include <ATen/Parallel.h>
 #include <ATen/ops/full.h>
+#include <ATen/ops/mm.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <mpi.h>
 
 #include <apex_hooks/apex_hooks.h>
@@ -42,6 +45,22 @@ void time_steps(int rank, bool rank_1_is_late) {
              costs[costs.size() * 99 / 100] * 1e6, 100 * std::reduce(costs.begin(), costs.end()) / training);
 }
 
+void watch_memory(int rank) {
+  const at::Tensor weight = at::full({4, 4}, 1.0);
+  Hooks hooks = attach({{"weight", weight}}, kOptions);
+  for (int step = 1, shown = 1000; step <= 1'000'000; ++step) {
+    at::mm(weight, weight);
+    hooks.log("lr", 0.1);
+    hooks.step({.tokens = 32, .loss = 1.0});
+    MPI_Barrier(MPI_COMM_WORLD);
+    if (step != shown) continue;
+    shown *= 10;
+    const auto heap = mallinfo2();
+    fmt::print("rank {}, step {:>7}: {:.1f} MB in use\n", rank, step,
+               static_cast<double>(heap.uordblks + heap.hblkhd) / 1e6);
+  }
+}
+
 void time_startup(int rank, int tensors) {
   std::vector<Model::Part> parts;
   parts.reserve(tensors);
@@ -62,7 +81,10 @@ int main(int argc, char** argv) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   at::set_num_threads(1);
-  if (argc > 1 && std::string_view(argv[1]) == "startup") {
+  const std::string_view what = argc > 1 ? argv[1] : "step";
+  if (what == "memory") {
+    apex_hooks::benchmarks::watch_memory(rank);
+  } else if (what == "startup") {
     for (const int tensors : {1, 10'000, 100'000}) apex_hooks::benchmarks::time_startup(rank, tensors);
   } else {
     for (const bool late : {false, true}) apex_hooks::benchmarks::time_steps(rank, late);

@@ -254,7 +254,8 @@ void Session::step(const Step& step) {
   } catch (const std::exception& error) {
     reject(fmt::format("the loss that step() was given is left out: {}", first_line_of(error.what())));
   }
-  step_dims_are_stale_ = true;
+  step_dims_are_stale_.store(true, std::memory_order_relaxed);
+  failed_.store(false, std::memory_order_relaxed);  // the job has caught the error and trains on
   run_->step(input);
 }
 

@@ -68,7 +68,7 @@ class Session {
   Dims dims_;  // the layout's axes, and what verify_shapes() was given
   Dims step_dims_;
   std::atomic<bool> step_dims_are_stale_ = true;
-  bool failed_ = false;
+  std::atomic<bool> failed_ = false;
   std::optional<LiveRun> run_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <future>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -13,6 +14,7 @@
 
 #include <apex_hooks/finding.h>
 
+#include "common/clock.h"
 #include "distributed/group.h"
 #include "distributed/launcher.h"
 
@@ -24,6 +26,7 @@ struct Pending {
   std::vector<std::weak_ptr<std::function<void()>>> callbacks;
   std::vector<std::function<bool()>> closing;
   bool hooked = false;
+  bool exiting = false;  // the job did not call MPI_Finalize itself, so a wait there would puzzle it
 };
 
 // Never destroyed: MPI_Finalize may run from an exit handler.
@@ -39,8 +42,15 @@ int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/
   for (const auto& weak : callbacks) {
     if (const auto callback = weak.lock()) (*callback)();
   }
-  // No deadline: MPI_Finalize is about to wait for the same ranks anyway.
-  while (!try_closing_all()) std::this_thread::sleep_for(std::chrono::microseconds(500));
+  // No deadline: MPI_Finalize is about to wait for the same ranks anyway, and they may only be saving a checkpoint.
+  constexpr double kSecondsUntilNotice = 60;
+  for (double notice = now() + kSecondsUntilNotice; !try_closing_all();) {
+    std::this_thread::sleep_for(std::chrono::microseconds(500));
+    if (!pending().exiting || now() < notice) continue;
+    notice = std::numeric_limits<double>::infinity();
+    print_from(find_launcher().value_or(Launcher{}).rank,
+               "this rank has exited, and waits in MPI_Finalize for ranks that still run");
+  }
   return MPI_SUCCESS;
 }
 
@@ -49,7 +59,9 @@ void finalize_at_clean_exit() {
   static const pid_t owner = getpid();
   on_exit(
       [](int status, void* /*unused*/) {
-        if (status == 0 && getpid() == owner && mpi_is_usable()) MPI_Finalize();
+        if (status != 0 || getpid() != owner || !mpi_is_usable()) return;
+        pending().exiting = true;
+        MPI_Finalize();
       },
       nullptr);
 }

@@ -24,7 +24,9 @@ namespace {
 template <class T>
 T first_word_of(const std::string& path, const T& otherwise) {
   T word{};
-  return std::ifstream(path) >> word ? word : otherwise;
+  std::ifstream file(path);
+  file.imbue(std::locale::classic());  // "0,64" is a list, not a number with a separator
+  return file >> word ? word : otherwise;
 }
 
 // Of every thread, since OMP_PROC_BIND pins each to a CPU of its own.

@@ -46,7 +46,11 @@ Farewell Relay::finish(Farewell own, double patience) {
   while (!all_finished() && group_.await(now() + patience, heard)) {
   }
   Parcel last = close(std::move(own));
-  if (!tree_.is_root()) group_.send(Channel::steps, tree_.parent, to_bytes(last));
+  if (!tree_.is_root()) {
+    group_.send(Channel::steps, tree_.parent, to_bytes(last));
+    // A long message moves only while its sender polls. Not for long, though: the parent may be waiting for this rank.
+    group_.await(now() + std::min(patience, 2.0), [&] { return group_.in_flight(Channel::steps) == 0; });
+  }
   return std::move(*last.farewell);
 }
 

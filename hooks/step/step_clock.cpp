@@ -41,11 +41,12 @@ void StepClock::choose_current() {
   current_ = chosen;
 }
 
-void StepClock::mark(bool ends_step) {
+bool StepClock::mark(bool ends_step) {
   // An accelerator may compute while its host is blocked, so there only declared waits count.
   const double blocked = blocked_seconds_ && is_host_clock_ ? blocked_seconds_() : blocked_so_far_;
   const bool is_timed = device_->mark();
   marks_.push_back({current_, blocked - std::exchange(blocked_so_far_, blocked), ends_step, is_timed});
+  return is_timed;
 }
 
 std::optional<StepTimes> StepClock::poll() {

@@ -36,7 +36,9 @@ class StepClock {
 
   void open(Label label);
   void close(Label label);
-  void end_step() { mark(true); }
+
+  /// False if the device could not be marked. The next mark then takes the time.
+  bool end_step() { return mark(true); }
 
   /// The oldest ended step, once the device has finished it. Never waits.
   std::optional<StepTimes> poll();
@@ -64,7 +66,7 @@ class StepClock {
   };
 
   void choose_current();
-  void mark(bool ends_step);
+  bool mark(bool ends_step);
   void book(const Stretch& stretch, double seconds);
 
   std::unique_ptr<Device> device_;

@@ -52,6 +52,7 @@ class SlowdownDetector {
   std::optional<Sighting> judge(const Stretch& block);
   void take_as_usual();
 
+  bool by_flops_ = false;
   Stretch block_;             // a few steps, whose median cost stands for them
   Stretch slow_;              // the slow blocks in a row so far
   std::vector<double> past_;  // the costs of earlier blocks

@@ -21,7 +21,7 @@ std::optional<Sighting> find_divergence(const Sample& sample) {
   };
   return Sighting{"divergence", odd.step, odd.rank,
                   fmt::format("{} on {} has drifted from its replica on {}: check that its gradient is reduced, and "
-                              "that no rank skips an update",
+                              "that no rank skips an update or a call of step()",
                               odd.tensor, with_others(odd), with_others(usual))};
 }
 

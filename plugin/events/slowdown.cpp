@@ -39,6 +39,13 @@ int rank_to_blame(const std::map<int, int>& busiest) {
 }  // namespace
 
 std::optional<Sighting> SlowdownDetector::see(const Sample& sample) {
+  // Once FLOPs are the unit, a step without any cannot be compared, and nor can the steps before the first with some.
+  const bool has_flops = sample.flops.model() > 0;
+  if (by_flops_ && !has_flops) return std::nullopt;
+  if (has_flops && !by_flops_) {
+    *this = {};
+    by_flops_ = true;
+  }
   if (block_.steps == 0) block_.first_step = sample.first_step;
   block_.steps += sample.last_step - sample.first_step + 1;
   block_.seconds += sample.seconds;

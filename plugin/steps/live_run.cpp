@@ -83,7 +83,7 @@ void LiveRun::bind(Binding binding, const std::vector<NamedWeight>& weights, std
 
 void LiveRun::step(const StepInput& input) {
   safely([&] {
-    recorder_->end_step(input);
+    if (!recorder_->end_step(input)) return;
     // Fast steps are completed many at a time: training leaves this code cold, and only the first pays for that.
     const bool is_due = now() >= next_exchange_;
     if (is_due || recorder_->step() % kMostStepsAtATime == 0) recorder_->poll();
@@ -145,6 +145,14 @@ void LiveRun::report_hang() {
   }
 }
 
+// A rank that is going down may be doing so for what it has just seen, and rank 0 may never get to log that.
+void LiveRun::print_last_sighting() {
+  constexpr std::int64_t kRecentSteps = 100;
+  const auto& seen = recorder_->latest_sighting();
+  if (!seen || seen->rank == 0 || recorder_->step() - seen->step > kRecentSteps) return;
+  print_from(seen->rank, fmt::format("{} at step {}: {}", seen->kind, seen->step, seen->message));
+}
+
 void LiveRun::await_device(double patience) {
   group_.await(now() + patience, [&] { return recorder_->poll(); });
 }
@@ -161,6 +169,7 @@ void LiveRun::finish(double patience, bool summarise) {
     warn(fmt::format("the last steps could not be read from the device: {}", first_line_of(error.what())));
   }
   try {
+    if (patience == 0) print_last_sighting();
     Farewell own = recorder_->finish();
     own.wall_seconds = now() - started_;
     own.pauses[kStartup].seconds += startup_seconds_;

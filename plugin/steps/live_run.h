@@ -44,6 +44,7 @@ class LiveRun {
   void exchange();
   void await_device(double patience);
   void report_hang();
+  void print_last_sighting();
 
   Inspector& inspector_;
   Group& group_;

@@ -95,7 +95,9 @@ void Recorder::sight(const std::string& kind, const std::string& key, std::strin
 }
 
 void Recorder::sight_in(Sample& sample, const std::string& key, Sighting sighting) {
-  if (rate_limit_.allows(key, now())) merge(sample.sightings, {{key, std::move(sighting)}});
+  if (!rate_limit_.allows(key, now())) return;
+  latest_sighting_ = sighting;
+  merge(sample.sightings, {{key, std::move(sighting)}});
 }
 
 std::string Recorder::whereabouts() const {
@@ -115,28 +117,30 @@ std::string Recorder::describe_hang() const {
   return fmt::format("no step for {} s: rank {} is in step {}, {}", options_.hang_timeout, rank_, step_, whereabouts());
 }
 
-void Recorder::end_step(const StepInput& input) {
+bool Recorder::end_step(const StepInput& input) {
   book_work();
   meter_.close_step();
   Ended& ended = ended_.emplace_back(Ended{std::move(open_), input, declares_waits_});
   open_ = {};
-  clock_.end_step();
+  const bool device_is_free = clock_.end_step();
 
   Sample& sample = ended.sample;
   sample.first_step = sample.last_step = step_++;
   sample.ended = unix_time();
   sample.devices = binding_.devices;
   sample.tokens = Amount::of(input.tokens, grid_);
-  sample.samples = Amount::of(input.samples, grid_);
+  if (grid_.place(kContext) == 0) sample.samples = Amount::of(input.samples, grid_);  // the rest hold parts of them
   if (sample.last_step == options_.first_step && !options_.model_config.empty()) {
     sample.first = {sample.tokens, sample.samples, sample.flops.masked, work_by_module(meter_.by_weight())};
   }
+  if (!device_is_free) return false;
   if (input.loss_on_device != nullptr) {
     Readback readback = take_spare(spare_losses_);
     readback.start(*input.loss_on_device);
     ended.loss = std::move(readback);
   }
   watch_weights(ended);
+  return true;
 }
 
 void Recorder::watch_weights(Ended& ended) {
@@ -180,7 +184,8 @@ void Recorder::complete(Ended& ended) {
     sample.imprints.front().hash = fingerprint_bytes(spare_slices_.emplace_back(std::move(*ended.slice)).bytes());
   if (const auto& [tokens, samples, loss, on_device] = ended.input; loss) {
     sample.loss = LossMean::of(*loss, tokens, samples);
-    if (!std::isfinite(*loss) && tokens != 0) {  // the mean over no tokens is NaN, and harmless
+    if (!std::isfinite(*loss) &&
+        tokens.value_or(samples.value_or(1)) != 0) {  // the mean over no tokens is NaN, and harmless
       sight_in(sample, "nonfinite",
                {"nonfinite", sample.last_step, rank_,
                 fmt::format("the loss is {}", std::isnan(*loss) ? "NaN" : "infinite")});

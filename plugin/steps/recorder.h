@@ -58,7 +58,10 @@ class Recorder {
   std::string whereabouts() const;
   std::string describe_hang() const;
 
-  void end_step(const StepInput& input);
+  /// False while a CUDA graph is being captured, when the device must not be polled either.
+  bool end_step(const StepInput& input);
+
+  const std::optional<Sighting>& latest_sighting() const { return latest_sighting_; }
 
   /// Emits what the device has finished. True if nothing is left.
   bool poll();
@@ -105,6 +108,7 @@ class Recorder {
   MpiTotals mpi_so_far_;
   std::size_t next_weight_ = 0;
   RateLimit rate_limit_;
+  std::optional<Sighting> latest_sighting_;
 
   std::deque<Ended> ended_;
   std::vector<Readback> spare_losses_;

@@ -104,6 +104,10 @@ std::size_t train(const Plant& plant, apex_hooks::Hooks& hooks, torch::nn::Linea
       weight.data() -= 0.01 * weight.grad();
     }
     losses += fmt::format("{:a}", loss.item<float>());
+    if (step == kFaultStep && plant("dies_of_nan")) {
+      hooks.step({.loss = std::nan("")});
+      throw std::runtime_error("giving up");
+    }
     hooks.log(plant.rank() == 0 ? "accuracy" : "lr", plant.rank() == 0 ? 0.5 : 0.1);
     hooks.step({.tokens = 8, .loss = step >= kFaultStep && plant("nan_loss") ? loss * std::nan("") : loss});
   }

@@ -145,6 +145,15 @@ def test_the_first_nan_loss_is_placed(job, records):
     assert records("step")[-1]["loss"] is None
 
 
+def test_a_rank_that_dies_of_a_nan_says_so_itself(job):
+    assert f"nonfinite at step {FAULT_STEP}" in job("dies_of_nan", 1).stderr
+
+
+def test_options_mean_the_same_under_a_decimal_comma(job, records):
+    job("locale", "all", "--apex-peak-tflops", 0.125, ranks=None)
+    assert records("run")[0]["peak"]["flops_per_second"]["fp32"] == 0.125e12
+
+
 @pytest.mark.parametrize("rank", [0, 2])
 def test_drift_is_named_within_one_rotation(job, records, rank):
     job("drift", rank)

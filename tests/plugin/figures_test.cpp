@@ -114,6 +114,14 @@ TEST(Slowdown, AMildFallMustLast) {
   EXPECT_EQ(fall_at(1).value().message, "throughput has been 29% below its usual since about step 101");
 }
 
+TEST(Slowdown, StepsWhoseWorkIsUnseenAreNone) {
+  EXPECT_FALSE(first_sighting<SlowdownDetector>(200, [](int step) {
+    Sample sample = step_of(step, {1});
+    sample.flops.forward = step > 100 ? 0 : 1e9;
+    return sample;
+  }));
+}
+
 TEST(Slowdown, MoreWorkIsNone) {
   EXPECT_FALSE(first_sighting<SlowdownDetector>(200, [](int step) {
     Sample sample = step_of(step, {step > 100 ? 2.0 : 1.0});

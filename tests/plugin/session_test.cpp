@@ -193,6 +193,44 @@ TEST_F(Job, AResumedJobGoesOnCountingWithoutInflatingItsRates) {
   EXPECT_EQ(all<SummaryRecord>().at(0).tokens_per_second, 10);
 }
 
+TEST_F(Job, AJobThatCatchesAFailedCheckStillGetsItsSummary) {
+  Hooks hooks = attach_on("GPU", 1);
+  EXPECT_THROW(hooks.verify_shapes({}, [](ShapeCheck& check) { check.expect("x", torch::ones({2}), "3"); }),
+               CheckError);
+  hooks.step({.samples = 0, .loss = std::nan("")});
+  hooks.finish();
+  EXPECT_EQ(all<SummaryRecord>().size(), 1);
+  EXPECT_EQ(messages_of("nonfinite"), "") << "the mean over an empty batch is no fault";
+}
+
+TEST_F(Job, ContextRanksSplitTheTokensOfTheSameSamples) {
+  Network network(2);
+  network.run([&](Group& member) {
+    Layout layout({{"context", 2}});
+    layout.connection.open = [&](double /*timeout*/) { return network.group(member.rank()); };
+    attach(*model, settings, layout).step({.tokens = 3 * 8, .samples = 3});
+  });
+  EXPECT_EQ(all<StepRecord>().at(0).tokens, 3 * 16);
+  EXPECT_EQ(all<StepRecord>().at(0).samples, 3);
+}
+
+TEST_F(Job, AttachingWhileOtherThreadsRunOperators) {
+  std::atomic<std::int64_t> products = 0;
+  const std::jthread other([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++products) multiply(2, 3, 4);
+  });
+  for (int round = 0; round < 5; ++round) {
+    Hooks hooks = attach_on("GPU", 1);
+    const std::int64_t before = products;
+    while (products < before + 100) std::this_thread::yield();
+    hooks.step();
+    hooks.finish();
+    const WideCount flops = all<StepRecord>().back().flops.forward;
+    EXPECT_GE(flops, 99 * 48);
+    EXPECT_EQ(static_cast<std::int64_t>(flops) % 48, 0);
+  }
+}
+
 TEST_F(Job, BadInputToAStepIsLeftOutWithAWarning) {
   Hooks hooks = attach_on("GPU", 1);
   hooks.step({.tokens = -5, .loss = torch::ones({3})});

@@ -5,6 +5,7 @@
 //   layout.tie("head.weight", "embedding.weight");
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
@@ -24,8 +25,10 @@ class Group;
 class Layout {
  public:
   struct Axis {
+    Axis(std::string name, std::integral auto size) : name(std::move(name)), size(static_cast<int>(size)) {}
+
     std::string name;
-    int size = 1;
+    int size;
   };
   /// A tensor's name and its whole number of elements.
   using Member = std::pair<std::string, std::int64_t>;
