@@ -25,8 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 WATCHERS = ("unwatched", "control", "apex-hooks", "FlopCounterMode")
 TURN_SECONDS = 0.1  # as long as the hooks' own period, so that each turn holds its share of their threads' work
-GENERATION_SECONDS = 3
-WARM_UP_ROUNDS = 2
+WARM_UP_ROUNDS, ROUNDS = 2, 10
 
 
 def work_in_turns(watcher: str, folder: Path, figures: MutableSequence[float]) -> None:
@@ -74,8 +73,7 @@ def run_generation(watchers: list[str], folder: Path) -> list[dict[str, list[flo
                 work_in_turns(watcher, folder, figures[watcher])
             workers[watcher] = worker
             await_turn(worker)
-        end = time.monotonic() + GENERATION_SECONDS
-        while len(rounds) <= 2 * WARM_UP_ROUNDS or time.monotonic() < end:
+        for _ in range(WARM_UP_ROUNDS + ROUNDS):
             for watcher in random.sample(watchers, len(watchers)):
                 os.kill(workers[watcher], signal.SIGCONT)
                 await_turn(workers[watcher])

@@ -10,7 +10,7 @@ HEAVY = re.compile(
 )
 # A name, then the type, sizes and strides of its tensor: `mm: "f32[s77, 16][16, 1]cpu"`.
 TENSOR = re.compile(r'(\w+): "\w+\[([^]]*)\]')
-CALL = re.compile(r'^ +(\w+)(: "[^"]*")? = ([^;(\n]+)\(([^;\n]*)\)', re.MULTILINE)
+STATEMENT = re.compile(r'^ +(\w+)(: "[^"]*")? = ([^;\n]+)', re.MULTILINE)
 OWN_OPERATOR = re.compile(r"higher_order\.flex_attention|mm_plus_mm|ops\.(mkl|mkldnn|onednn)\.\w*(linear|conv)")
 OWN_KERNEL = re.compile(r"tl\.dot\(|micro_gemm")
 
@@ -28,8 +28,9 @@ def read_graph(graph: str) -> tuple[int, list[Operands]]:
     sizes = {name: sizes_in(text) for name, text in TENSOR.findall(body)}
     from_gradients = {name for name in sizes if name.startswith("tangents_")}
     heavy_calls, forward_work = 0, []
-    for name, annotation, function, arguments in CALL.findall(body):
-        used = re.findall(r"\w+", arguments)
+    for name, annotation, value in STATEMENT.findall(body):
+        function, _, arguments = value.partition("(")
+        used = re.findall(r"\w+", arguments or value)  # what is no call picks one of a call's results
         heavy = HEAVY.fullmatch(function)
         heavy_calls += heavy is not None
         if not from_gradients.isdisjoint(used):

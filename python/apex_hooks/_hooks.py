@@ -55,6 +55,7 @@ class Hooks:
         self._model: Model = model if self._enabled else {}
         self._holdings = holdings
         self._attachment = _core.Attachment(holdings.contents(self._model), options, layout)
+        self._step = self._attachment.step_function()
         self._parameters = ParameterCounts(*self._attachment.parameters())
         self._marks: list[RemovableHandle] = mark_gathered_weights(self._model)
         self._finalizer = weakref.finalize(self, end_unasked, self._attachment, options.timeout)
@@ -98,7 +99,7 @@ class Hooks:
         loss: Tensor | SupportsFloat | None = None,
     ) -> None:
         """Closes a step. `tokens` and `samples` are what this rank processed."""
-        self._attachment.step(
+        self._step(
             None if tokens is None else int(tokens),
             None if samples is None else int(samples),
             loss if loss is None or type(loss) is Tensor else own_loss(loss),

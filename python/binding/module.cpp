@@ -11,6 +11,7 @@
 #include "hooks/tap/bypass.h"
 #include "hooks/tap/compiled_run.h"
 #include "python/binding/attachment.h"
+#include "python/binding/step.h"
 #include "python/binding/store_group.h"
 
 namespace torch::jit {
@@ -168,7 +169,6 @@ void bind_flops(py::module_& module) {
 }
 
 void bind_hooks(py::module_& module) {
-  using Amount = std::optional<std::int64_t>;
   using Text = const std::string&;
   py::class_<Attachment>(module, "Attachment")
       .def(py::init<const Contents&, const Options&, const Layout&>())
@@ -184,16 +184,7 @@ void bind_hooks(py::module_& module) {
              it.collectively({}, [&](Hooks& hooks, const Model&) { hooks.verify_batch(batch); });
            })
       .def("rebind", [](Attachment& it, const Contents& contents) { it.collectively(contents, &Hooks::rebind); })
-      .def("step",
-           [](Attachment& it, Amount tokens, Amount samples, py::handle loss) {
-             Step step{tokens, samples};
-             if (PyFloat_Check(loss.ptr())) {
-               step.loss = loss.cast<double>();
-             } else if (!loss.is_none()) {
-               step.loss = loss.cast<at::Tensor>();
-             }
-             it.hooks().step(step);
-           })
+      .def("step_function", step_function)
       .def("log", [](Attachment& it, Text name, double value) { it.hooks().log(name, value); })
       .def("missed", [](Attachment& it, Text what) { it.hooks().missed(what); })
       .def("expect", [](Attachment& it, Text name, const at::Tensor& tensor, Text pattern, const py::object& dtype,

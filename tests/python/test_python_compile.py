@@ -73,6 +73,14 @@ def test_a_compiled_checkpoint_is_recompute(dynamic):
     assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (3 * LAYER, 5 * LAYER, 2 * LAYER, 0)
 
 
+def test_gradients_that_pass_through_attention_are_not_recompute():
+    q, k, v = (nn.Linear(16, 16, bias=False) for _ in range(3))
+    step = torch.compile(lambda x: F.scaled_dot_product_attention(q(x), k(x), v(x)))
+    with apex_hooks.count_flops() as flops:
+        step(torch.randn(1, 1, 8, 16)).backward(torch.ones(1, 1, 8, 16))
+    assert (flops.backward, flops.recompute) == (3 * LAYER + 2 * 4 * 8 * 8 * 16, 0)
+
+
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_a_checkpoint_around_a_compiled_block_is_recompute(reentrant):
     block = torch.compile(layers())
