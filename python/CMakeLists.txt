@@ -1,6 +1,8 @@
 # The package `apex_hooks`. A build has it in <build>/python, and a wheel holds the installed library inside it.
 include(PythonTorch)
-find_path(PYBIND11_INCLUDE_DIR pybind11/pybind11.h HINTS ${LibTorch_ROOT_DIR}/include PATH_SUFFIXES pybind11/include)
+# The copy that torch was built with, if it has one.
+find_path(PYBIND11_INCLUDE_DIR pybind11/conduit/pybind11_conduit_v1.h PATHS ${LibTorch_ROOT_DIR}/include NO_DEFAULT_PATH)
+find_path(PYBIND11_INCLUDE_DIR pybind11/conduit/pybind11_conduit_v1.h PATH_SUFFIXES pybind11/include)
 find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
 file(REAL_PATH ${LibTorch_c10} linked_c10)
 
@@ -11,7 +13,7 @@ elseif(NOT linked_c10 STREQUAL PythonTorch_C10)
 elseif(NOT Python_Development.Module_FOUND)
   set(lacking "Python's headers (python3-dev)")
 elseif(NOT PYBIND11_INCLUDE_DIR)
-  set(lacking "pybind11")
+  set(lacking "pybind11 3")
 endif()
 if(lacking AND SKBUILD)
   message(FATAL_ERROR "The Python package needs ${lacking}.")

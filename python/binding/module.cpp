@@ -1,5 +1,6 @@
 // apex_hooks._core: the library's calls, with their arguments converted. _core.pyi has their types.
 #include <fmt/format.h>
+#include <pybind11/conduit/pybind11_conduit_v1.h>
 #include <pybind11/functional.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -103,8 +104,11 @@ void bind_settings(py::module_& module) {
       .def("flat", [](Layout& it, const std::string& glob, const std::string& axis,
                       const std::vector<Layout::Member>& members) { it.flat(glob, axis, members); })
       .def("packed", [](Layout& it, const std::string& glob, int bits) { it.packed(glob, bits); })
-      .def("connected", [](Layout it, c10d::Store* store, int rank, int size, int world_size) {
-        const Seat seat{Store::reclaim_copy(store), rank, size, world_size};
+      .def("connected", [](Layout it, py::handle store, int rank, int size, int world_size) {
+        // A cast would work only if torch was built with the same pybind11.
+        auto* const shared = pybind11_conduit_v1::get_type_pointer_ephemeral<c10d::Store>(store.ptr());
+        if (shared == nullptr) throw py::type_error("torch's Store has another C++ ABI than apex_hooks");
+        const Seat seat{Store::reclaim_copy(shared), rank, size, world_size};
         it.connection.open = [seat](double timeout) { return store_group(seat, timeout); };
         return it;
       });
