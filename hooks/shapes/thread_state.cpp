@@ -17,7 +17,8 @@ namespace {
 /// Reaching a device's generator creates no context on it.
 std::vector<at::Generator> default_generators() {
   std::vector<at::Generator> generators = {at::globalContext().defaultGenerator(at::kCPU)};
-  if (const auto accelerator = at::getAccelerator()) {
+  // Where a CUDA build has no GPU, Python's fake tensors leave a guard that claims one.
+  if (const auto accelerator = at::getAccelerator(); accelerator && (accelerator != at::kCUDA || at::hasCUDA())) {
     for (c10::DeviceIndex index = 0; index < c10::impl::VirtualGuardImpl(*accelerator).deviceCount(); ++index) {
       generators.push_back(at::globalContext().defaultGenerator({*accelerator, index}));
     }
