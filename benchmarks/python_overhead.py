@@ -3,7 +3,8 @@
     launch/env python benchmarks/python_overhead.py [SECONDS]
 
 The tap cannot be taken out of a process, so each way of watching gets processes of its own, which take turns on one
-core. "control" is a second unwatched process: its ratio shows the noise.
+core. "control" is a second unwatched process: its ratio shows the noise. A process's second thread makes the C library
+take its locks. Jobs have one, so all the workers get an idle one, except "no thread", which shows what that costs.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import signal
 import statistics
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import MutableSequence
 from pathlib import Path
@@ -23,7 +25,7 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-WATCHERS = ("unwatched", "control", "apex-hooks", "FlopCounterMode")
+WATCHERS = ("unwatched", "control", "no thread", "apex-hooks", "FlopCounterMode")
 TURN_SECONDS = 0.1  # as long as the hooks' own period, so that each turn holds its share of their threads' work
 WARM_UP_ROUNDS, ROUNDS = 2, 10
 
@@ -31,11 +33,17 @@ WARM_UP_ROUNDS, ROUNDS = 2, 10
 def work_in_turns(watcher: str, folder: Path, figures: MutableSequence[float]) -> None:
     """After each turn, `figures` has the CPU seconds of a step, on all threads, and the median of a step() call."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if watcher != "no thread":
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
     torch.manual_seed(0)
     model = nn.Sequential(*(nn.TransformerEncoderLayer(32, 4, 64, dropout=0, batch_first=True) for _ in range(4)))
     optimizer = torch.optim.AdamW(model.parameters())
     batch = torch.randn(2, 16, 32)
-    hooks = apex_hooks.attach(model, log=folder / "run.jsonl", peak_tflops=1) if watcher == "apex-hooks" else None
+    hooks = (
+        apex_hooks.attach(model, log=folder / "run.jsonl", peak_tflops=1, skip="slowdown")
+        if watcher == "apex-hooks"
+        else None
+    )
 
     steps = 1
     while True:

@@ -94,7 +94,7 @@ void bind_settings(py::module_& module) {
       .def(py::init([](const std::vector<std::pair<std::string, int>>& sizes, std::vector<int> coordinates) {
         std::vector<Layout::Axis> axes;
         axes.reserve(sizes.size());
-        for (const auto& [name, size] : sizes) axes.push_back({name, size});
+        for (const auto& [name, size] : sizes) axes.emplace_back(name, size);
         Layout layout(std::move(axes));
         layout.connection.coordinates = std::move(coordinates);
         return layout;
