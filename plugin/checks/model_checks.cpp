@@ -5,6 +5,7 @@
 #include <apex_hooks/compare.h>
 
 #include "common/names.h"
+#include "distributed/startup/combine.h"
 #include "distributed/startup/declared.h"
 #include "distributed/startup/replicas.h"
 #include "hooks/model_checks.h"
@@ -71,8 +72,10 @@ Outcome check_first_batch(Assembly& assembly, const Grid& grid, const std::strin
   constexpr Axes kBatchAxes = kData | kShard | kExpert;
   if (grid.size(kBatchAxes) == 1) return {{}, "the job has one stream of batches"};
   const bool speaks = grid.place(kAllAxes & ~kBatchAxes) == 0;
-  Ballot ballot = assembly.vote("batch", speaks ? Votes{{"batch", fingerprint}} : Votes{});
-  if (ballot["batch"].size() > 1) return {{}, "the ranks' first batches differ"};
+  std::map<std::string, bool> batches;
+  if (speaks) batches[fingerprint] = true;
+  if (first_of_all(assembly, "batch", batches, 2).size() > 1) return {{}, "the ranks' first batches differ"};
+  Ballot ballot = assembly.vote("batch", speaks ? Votes{{"batch", ""}} : Votes{});
   return {{{.status = Status::warn,
             .what = fmt::format("all {} get the same first batch", plural(grid.size(kBatchAxes), "data-parallel rank")),
             .fix = "give each rank its own part of the data, or its own seed; if this is meant, pass --apex-skip batch",
