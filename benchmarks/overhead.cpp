@@ -110,7 +110,7 @@ using Ratios = std::array<std::vector<double>, kWatchers.size()>;
 void run_generation(const Setting& setting, std::size_t watchers, double seconds, Ratios& ratios) {
   static auto* const times =
       static_cast<double*>(mmap(nullptr, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-  static std::mt19937 random(1);
+  static std::mt19937 random(std::random_device{}());
   const auto await_turn = [](pid_t worker) {
     int status = 0;
     waitpid(worker, &status, WUNTRACED);

@@ -36,7 +36,7 @@ struct Recurrent : nn::Module {
 
 struct Experts : nn::Module {
   Experts() {
-    for (int i = 0; i < 64; ++i) experts.push_back(register_module(std::to_string(i), nn::Linear(16, 16)));
+    for (int i = 0; i < 64; ++i) experts.emplace_back(register_module(std::to_string(i), nn::Linear(16, 16)));
   }
   at::Tensor forward(const at::Tensor& x) {
     std::vector<at::Tensor> parts = x.chunk(std::ssize(experts));

@@ -89,8 +89,9 @@ Hooks& Hooks::operator=(Hooks&& other) noexcept {
 Hooks::~Hooks() {
   if (!session_) return;
   if (is_inherited(*session_)) {
-    static auto* const abandoned = new std::vector<std::shared_ptr<Session>>;
-    abandoned->push_back(std::move(session_));
+    // Never released: destroying it would join threads that this process does not have.
+    alignas(Hooks) std::byte forgotten[sizeof session_];
+    new (forgotten) std::shared_ptr<Session>(std::move(session_));
   } else if (std::uncaught_exceptions() > exceptions_) {
     session_->leave();
   } else {

@@ -141,7 +141,7 @@ Layout layout_of(MPI_Comm job, const std::vector<std::pair<std::string, MPI_Comm
   std::vector<Layout::Axis> sizes;
   std::vector<int> coordinates;
   for (const auto& [name, communicator] : axes) {
-    sizes.push_back({name, size_of(communicator)});
+    sizes.emplace_back(name, size_of(communicator));
     coordinates.push_back(rank_in(communicator));
   }
   Layout layout(std::move(sizes));

@@ -55,7 +55,8 @@ class LinkTimer {
 
   // It spins, because a sleep would be most of what is measured.
   void serve_until(const bool& flag, int awaited) {
-    for (; !flag; std::this_thread::yield()) {
+    while (!flag) {
+      std::this_thread::yield();
       if (now() > deadline_) {
         throw Deadlock({.what = fmt::format("no answer on the link from {}", assembly_.host_of(assembly_.rank())),
                         .where = assembly_.locate(RankSet(awaited))});

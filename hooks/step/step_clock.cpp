@@ -28,7 +28,7 @@ void StepClock::open(Label label) {
 }
 
 void StepClock::close(Label label) {
-  const auto last = std::find(open_.rbegin(), open_.rend(), label);
+  const auto last = std::ranges::find(open_.rbegin(), open_.rend(), label);
   if (last != open_.rend()) open_.erase(std::next(last).base());
   choose_current();
 }

@@ -35,7 +35,7 @@ const Ledger::Route& Ledger::route_to(WeightId weight, Phase phase) {
   route_ = expected.route;
   if (const auto& [route, account] = route_->successors[direction]; route != nullptr) {
     __builtin_prefetch(route);
-    __builtin_prefetch(&route->successors.back().account);
+    __builtin_prefetch(&route->successors.back());
     const auto* const bytes = reinterpret_cast<const char*>(account);
     for (std::size_t at = 0; at < offsetof(Account, overflow); at += kCacheLine) __builtin_prefetch(bytes + at, 1);
   }

@@ -55,7 +55,7 @@ ncclResult_t ncclAllReduce(const void* /*in*/, void* out, size_t count, ncclData
                            ncclComm_t comm, cudaStream_t /*on*/) {
   if (type != ncclInt64 || operation != ncclSum) return ncclInvalidArgument;
   ++reductions;
-  comm->unqueued = [=, request = MPI_Request(MPI_REQUEST_NULL)]() mutable {
+  comm->unqueued = [=, request = MPI_REQUEST_NULL]() mutable {
     if (request == MPI_REQUEST_NULL) {
       MPI_Iallreduce(MPI_IN_PLACE, out, static_cast<int>(count), MPI_INT64_T, MPI_SUM, comm->ranks, &request);
     }

@@ -85,7 +85,9 @@ TEST(Agreement, ALayoutMustFitAndGiveEachRankItsOwnPlace) {
 
 TEST(Hardware, S3AGpuTakenTwiceIsNamedAndCountsOnce) {
   in_assembly(4, [](Assembly& assembly) {
-    const auto on = [&](std::string uuids) { return Hardware(assembly, {.gpus = {uuids.substr(assembly.rank(), 1)}}); };
+    const auto on = [&](const std::string& uuids) {
+      return Hardware(assembly, {.gpus = {uuids.substr(assembly.rank(), 1)}});
+    };
     const Hardware shared = on("ABBD");
     EXPECT_THAT(to_string(shared.shared_gpus()), HasSubstr("ranks 1-2 use the same GPU, B"));
     EXPECT_EQ(status_of(shared.shared_gpus()), Status::fail);

@@ -46,7 +46,7 @@ struct DrawnJob {
     std::vector<std::string> names(kAxisNames.begin(), kAxisNames.end());
     std::ranges::shuffle(names, random);
     for (const std::string& name : names) {
-      axes.push_back({name, ranks > 5 ? 1 : draw(1, 3)});
+      axes.emplace_back(name, ranks > 5 ? 1 : draw(1, 3));
       ranks *= axes.back().size;
     }
     layout = Layout(axes);

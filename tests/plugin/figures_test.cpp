@@ -139,8 +139,8 @@ TEST(Rotation, CoversEveryReplicatedByteOnceWithReplicasInStep) {
     const Grid grid(layout, rank, 4);
     const std::vector holdings = {tensor("norm", {3}), tensor("up", {rank % 2 == 0 ? 50'000 : 9'000}),
                                   tensor("wide", {20'000})};
-    std::vector<std::size_t> bytes;
-    for (const Holding& holding : holdings) bytes.push_back(holding.bytes);
+    std::vector<std::size_t> bytes(holdings.size());
+    std::ranges::transform(holdings, bytes.begin(), &Holding::bytes);
     const Rotation rotation(assembly, place(holdings, Declarations(layout, {}), grid), grid, bytes, false);
     EXPECT_EQ(rotation.steps(), 1 + 7 + 3);  // slices of 32 KiB
     for (std::int64_t step = 100; step < 100 + 11; ++step) {
