@@ -107,7 +107,8 @@ void Recorder::record_uncounted(const std::string& op) noexcept {
   }
 }
 
-bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
+// Work that is run again is under the scopes that it first ran under, unless it opens its own.
+Classing Recorder::apply_scopes(Call& call, Phase phase) {
   call.mask = masks.current().value;
   Classing classing = classings.current().value;
   if (phase == Phase::recompute) {
@@ -117,6 +118,11 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
     if (visit_.starts_recompute()) previous_weight_ = original.weight;
   }
   if (attention != nullptr) call.heads = attention->heads;
+  return classing;
+}
+
+bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
+  const Classing classing = apply_scopes(call, phase);
   std::optional<Cost> cost = call.op.formula->cost(call);
   if (!cost) return false;
 

@@ -67,6 +67,7 @@ class alignas(kCacheLine) Recorder {
   Recorder();
   static Recorder& start();
 
+  Classing apply_scopes(Call& call, Phase phase);
   bool record_forward(Call& call, Phase phase, bool grad_mode);
   bool record_backward(Call& call, bool grad_mode);
   Operand find_weight(const Call& call);
