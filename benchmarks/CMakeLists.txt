@@ -15,5 +15,5 @@ if(APEX_HOOKS_WITH_MPI)
 endif()
 
 # So that `launch/test --gpu` prints them. They fail only if they cannot run.
-apex_hooks_register_test(gpu_launch_bound_overhead LABEL gpu COMMAND overhead transformer cuda 40)
+apex_hooks_register_test(gpu_launch_bound_overhead LABEL gpu COMMAND overhead decoder cuda 40)
 apex_hooks_register_test(gpu_compute_bound_overhead LABEL gpu COMMAND overhead large cuda 20)

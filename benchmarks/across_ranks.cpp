@@ -26,7 +26,7 @@ const Options kOptions = {
     .enabled = true, .log = "/dev/null", .skip = {"cores", "straggler", "slowdown"}, .quiet = true};
 
 void time_steps(int rank, bool rank_1_is_late) {
-  const Workload workload = make_workload("transformer", at::kCPU);
+  const Workload workload = make_workload("decoder", at::kCPU);
   Hooks hooks = attach(*workload.model, kOptions);
   std::vector<double> costs;
   double training = 0;

@@ -167,7 +167,7 @@ void run(const Setting& setting, double seconds) {
 int main(int argc, char** argv) {
   const auto argument = [&](int i, const char* otherwise) { return std::string(i < argc ? argv[i] : otherwise); };
   apex_hooks::benchmarks::run(
-      {.workload = argument(1, "transformer"),
+      {.workload = argument(1, "decoder"),
        .device = argument(2, "cpu"),
        .threads = std::stoi(argument(4, "1")),
        .folder = std::filesystem::temp_directory_path() / fmt::format("apex-hooks-{}", getpid())},

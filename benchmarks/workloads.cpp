@@ -29,6 +29,44 @@ struct Block : nn::Module {
   nn::Linear qkv, out, up, down;
 };
 
+// A layer as today's language models have it: RMSNorm, rotary positions and a gated FFN, with no biases.
+struct DecoderLayer : nn::Module {
+  static constexpr std::int64_t kWidth = 32, kHeads = 4, kFfnWidth = 64, kTokens = 16;
+
+  nn::Linear linear(const std::string& name, std::int64_t from, std::int64_t to) {
+    return register_module(name, nn::Linear(nn::LinearOptions(from, to).bias(false)));
+  }
+
+  static at::Tensor normed(const at::Tensor& x, const at::Tensor& weight) {
+    return x * (x.square().mean(-1, /*keepdim=*/true) + 1e-6).rsqrt() * weight;
+  }
+
+  at::Tensor rotated(const at::Tensor& x) const {
+    const auto halves = x.chunk(2, -1);
+    return x * cos + at::cat({-halves[1], halves[0]}, -1) * sin;
+  }
+
+  at::Tensor forward(at::Tensor x) {
+    at::Tensor h = normed(x, norm1);
+    const auto heads = [&](nn::Linear& projection) {
+      return projection(h).unflatten(-1, {kHeads, -1}).transpose(1, 2);
+    };
+    const at::Tensor mixed =
+        at::scaled_dot_product_attention(rotated(heads(q)), rotated(heads(k)), heads(v), {}, 0, /*is_causal=*/true);
+    x = x + out(mixed.transpose(1, 2).flatten(2));
+    h = normed(x, norm2);
+    return x + down(at::silu(gate(h)) * up(h));
+  }
+
+  nn::Linear q = linear("q", kWidth, kWidth), k = linear("k", kWidth, kWidth), v = linear("v", kWidth, kWidth);
+  nn::Linear out = linear("out", kWidth, kWidth), down = linear("down", kFfnWidth, kWidth);
+  nn::Linear gate = linear("gate", kWidth, kFfnWidth), up = linear("up", kWidth, kFfnWidth);
+  at::Tensor norm1 = register_parameter("norm1", torch::ones({kWidth}));
+  at::Tensor norm2 = register_parameter("norm2", torch::ones({kWidth}));
+  at::Tensor cos = register_buffer("cos", torch::rand({kTokens, kWidth / kHeads}).cos());
+  at::Tensor sin = register_buffer("sin", (1 - cos.square()).sqrt());
+};
+
 struct Recurrent : nn::Module {
   at::Tensor forward(const at::Tensor& x) { return std::get<0>(lstm(x)); }
   nn::LSTM lstm = register_module("lstm", nn::LSTM(nn::LSTMOptions(32, 32).num_layers(2)));
@@ -58,6 +96,7 @@ nn::Sequential stack_of(int layers, bool with_activation, const Arguments&... ar
 
 std::pair<nn::Sequential, std::vector<std::int64_t>> model_and_input(const std::string& name) {
   if (name == "transformer") return {stack_of<Block>(4, false, 32, 4), {2, 16, 32}};
+  if (name == "decoder") return {stack_of<DecoderLayer>(4, false), {2, DecoderLayer::kTokens, DecoderLayer::kWidth}};
   if (name == "mlp") return {stack_of<nn::Linear>(3, true, 16, 16), {4, 16}};
   if (name == "conv") return {stack_of<nn::Conv2d>(4, true, 16, 16, 3), {4, 16, 20, 20}};
   if (name == "lstm") return {stack_of<Recurrent>(1, false), {32, 8, 32}};

@@ -1,7 +1,7 @@
 #include "plugin/platform.h"
 
 #include <algorithm>
-#include <cmath>
+#include <limits>
 
 #include <fmt/format.h>
 
@@ -69,8 +69,10 @@ Findings unknown_peak(const PeakRecord& peak, const std::string& device) {
 AtPeak seconds_at_peak(const PerArithmetic<Flops>& tally, const Peaks& peaks) {
   AtPeak seconds;
   for (std::size_t i = 0; i < tally.size(); ++i) {
+    if (tally[i] == Flops{}) continue;
     const auto at_peak = [&](std::int64_t flops) {
-      return flops == 0 ? 0.0 : static_cast<double>(flops) / peaks[i].value_or(std::nan(""));
+      return flops == 0 ? 0.0
+                        : static_cast<double>(flops) / peaks[i].value_or(std::numeric_limits<double>::quiet_NaN());
     };
     seconds.model += at_peak(tally[i].model());
     seconds.repeated += at_peak(tally[i].recompute + tally[i].duplicate);

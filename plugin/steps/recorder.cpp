@@ -61,13 +61,13 @@ void Recorder::close(StepClock::Label label) {
 // Gives the work since the last call to the step or pause that had it, and notes who has what comes next.
 void Recorder::book_work() {
   const Tally tally = meter_.take();
-  WideFlops flops;
+  Flops flops;
   for (const Flops& part : tally) flops += part;
   MpiTotals mpi;
   if (mpi_ != nullptr) mpi = {mpi_->calls, mpi_->bytes, mpi_->nanoseconds};
 
   if (pause_) {
-    paused_flops_[clock_.name_of(*pause_)] += flops.model() + flops.recompute + flops.duplicate;
+    paused_flops_[clock_.name_of(*pause_)] += WideCount(flops.model()) + flops.recompute + flops.duplicate;
   } else {
     open_.flops += flops;
     open_.flops.no_grad -= std::min<WideCount>(open_.flops.no_grad, meter_.no_grad_withdrawn());
