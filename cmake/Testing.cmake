@@ -47,6 +47,7 @@ function(apex_hooks_pytest file)
   get_filename_component(name ${file} NAME_WE)
   apex_hooks_register_test(${name} ${ARGN}
     COMMAND ${APEX_HOOKS_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5) # the whole file was skipped
 endfunction()
 
 # apex_hooks_benchmark(NAME SOURCES ... LIBRARIES ...) builds an optimised program that ctest does not run.

@@ -59,7 +59,7 @@ TEST_F(Console, AWarningComesAfterTheStartUpBlock) {
             {CheckRecord{"a"}, CheckRecord{"b", Status::warn, "slow"}, CheckRecord{"c"}, ParametersRecord()});
   });
   EXPECT_EQ(printed.out,
-            "  checks      passed: a, c\n  parameters  0 total, all trainable\n"
+            "  checks      passed: a, c\n  parameters  unknown\n"
             "\napex-hooks: warning from check b: slow\n\n");
 }
 
