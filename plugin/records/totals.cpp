@@ -75,6 +75,7 @@ std::string family_of(const std::string& name, std::size_t depth) {
   std::vector<std::string> parts;
   boost::split(parts, name, [](char c) { return c == '.'; });
   parts.resize(std::min(parts.size(), depth));
+  if (parts.size() == 1) return parts.front();  // a Sequential's layers: a bare "*" would say nothing
   for (std::string& part : parts) {
     if (!part.empty() && part.find_first_not_of("0123456789") == std::string::npos) part = std::string(1, '*');
   }
