@@ -81,7 +81,7 @@ void with_profiler(const std::function<void()>& work) {
   Hooks hooks = attach(*workload.model, {.enabled = watcher == "apex-hooks" || all_sinks,
                                          .log = path + ".jsonl",
                                          .skip = {"cores"},
-                                         .tensorboard = all_sinks ? path : "",
+                                         .tensorboard = all_sinks ? setting.folder.string() : "",
                                          .prometheus = all_sinks ? path + ".prom" : ""});
   if (watcher == "RecordFunction") add_observer();
 
@@ -153,7 +153,9 @@ void run(const Setting& setting, double seconds) {
   for (const double end = now() + seconds; ratios[0].empty() || now() < end;) {
     run_generation(setting, ratios[0].empty() ? kWatchers.size() : kCloseWatchers, generation_seconds, ratios);
   }
-  std::filesystem::remove_all(setting.folder);
+  // Not remove_all(): PyPI's LibTorch exports one of its own, which crashes.
+  for (const auto& file : std::filesystem::directory_iterator(setting.folder)) std::filesystem::remove(file);
+  std::filesystem::remove(setting.folder);
 
   fmt::print("{} on {}: {:.3f} ms a step, median of {} rounds\n", setting.workload, setting.device.str(),
              median(ratios[0]) * 1e3, ratios[0].size());

@@ -67,7 +67,9 @@ void strike(const Plant& plant, torch::nn::Linear& model) {
   if (plant("exit")) std::exit(3);
   if (plant("sigterm")) std::raise(SIGTERM);
   if (plant("sigkill")) std::raise(SIGKILL);
-  if (plant("log_removed")) std::filesystem::remove_all("logs");
+  if (plant("log_removed")) {  // not remove_all(): PyPI's LibTorch exports one of its own, which crashes
+    for (const char* path : {"logs/run.jsonl", "logs"}) std::filesystem::remove(path);
+  }
   if (plant("disk_full")) {
     std::signal(SIGXFSZ, SIG_IGN);
     const rlimit limit{std::filesystem::file_size("run.jsonl") + 100, RLIM_INFINITY};
