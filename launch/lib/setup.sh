@@ -68,5 +68,5 @@ set_up() {
   export PATH=$build/bin:$PATH APEX_HOOKS_DEPS=$deps
   export PYTHONPATH=$build/python${PYTHONPATH:+:$PYTHONPATH}
   export CCACHE_BASEDIR=${CCACHE_BASEDIR-$root}
-  export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros,include_file_mtime,include_file_ctime}
+  export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-locale,pch_defines,time_macros,include_file_mtime,include_file_ctime}
 }
