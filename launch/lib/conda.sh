@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Dependencies from conda-forge, as environment.yml lists them.
+# shellcheck disable=SC2154 # setup.sh sets $root and $build
 
 conda_tool() {
   command -v micromamba || command -v mamba || command -v conda

@@ -30,6 +30,7 @@ allow_crowded_mpirun() {
   fi
 }
 
+# shellcheck disable=SC2120 # launch/test passes flags
 configure() {
   local flags=(-G Ninja -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG")
   if command -v ccache >/dev/null; then flags+=(-DCMAKE_CXX_COMPILER_LAUNCHER=ccache); fi

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Dependencies from the system: Debian's packages, and the LibTorch inside PyPI's torch.
+# shellcheck disable=SC2154 # setup.sh sets $root and $build
 # What is already there is used, wherever it came from.
 
 # Each Debian package, and the command or header that shows it is there.
