@@ -67,7 +67,7 @@ void Recorder::book_work() {
   if (mpi_ != nullptr) mpi = {mpi_->calls, mpi_->bytes, mpi_->nanoseconds};
 
   if (pause_) {
-    paused_flops_[clock_.name_of(*pause_)] += WideCount(flops.model()) + flops.recompute + flops.duplicate;
+    paused_flops_[clock_.name_of(*pause_)] += static_cast<WideCount>(flops.model()) + flops.recompute + flops.duplicate;
   } else {
     open_.flops += flops;
     open_.flops.no_grad -= std::min<WideCount>(open_.flops.no_grad, meter_.no_grad_withdrawn());
