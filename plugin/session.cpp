@@ -76,11 +76,10 @@ void Session::start(const Model& model) {
   inspector_.require("layout", find_layout_faults(inspector_.assembly(), layout_));
   grid_.emplace(layout_, group_->rank(), group_->size());
   for (const std::string_view axis : kAxisNames) dims_[std::string(axis)] = grid_->size(axis_named(axis));
-  inspector_.require("config", inspector_.on_each_rank("config", [&] {
+  inspector_.require_to_succeed("config", [&] {
     if (!options.model_config.empty())
       config_ = std::make_unique<ModelDescription>(read_model_config(options.model_config));
-    return Findings{};
-  }));
+  });
 
   Binding binding = check_model(model, parameters);
   Group& carrier = group_for_steps();
@@ -92,10 +91,7 @@ void Session::start(const Model& model) {
 
 std::vector<Parameter> Session::read_parameters(const Model& model) {
   std::vector<Parameter> parameters;
-  inspector_.require("model", inspector_.on_each_rank("model", [&] {
-    parameters = distinct_parameters(model);
-    return Findings{};
-  }));
+  inspector_.require_to_succeed("model", [&] { parameters = distinct_parameters(model); });
   return parameters;
 }
 
@@ -141,14 +137,13 @@ Binding Session::check_model(const Model& model, const std::vector<Parameter>& p
                   .devices = platform_->share};
   Placement placement;
   std::vector<std::size_t> readable_bytes;
-  inspector_.require("model", inspector_.on_each_rank("model", [&] {
+  inspector_.require_to_succeed("model", [&] {
     placement = place(holdings_of(parameters), *binding.declarations, *grid_);
     for (const Parameter& parameter : parameters) {
       binding.weights.push_back({parameter.name, WeightView(parameter.tensor)});
       readable_bytes.push_back(binding.weights.back().view.bytes());
     }
-    return Findings{};
-  }));
+  });
 
   Assembly& assembly = inspector_.assembly();
   JobParameters count = count_job_parameters(assembly, placement, *grid_);
@@ -211,11 +206,10 @@ void Session::verify_batch(const at::Tensor& batch) {
   collectively("verify_batch", [&] {
     inspector_.check("batch", [&] {
       std::string fingerprint;
-      inspector_.require("batch", inspector_.on_each_rank("batch", [&] {
+      inspector_.require_to_succeed("batch", [&] {
         if (batch.defined())
           fingerprint = fmt::to_string(holdings_of({{"batch", {}, batch}}).front().fingerprint.value_or(0));
-        return Findings{};
-      }));
+      });
       return check_first_batch(inspector_.assembly(), *grid_, fingerprint);
     });
   });

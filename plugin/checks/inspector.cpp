@@ -74,6 +74,14 @@ void Inspector::require(const std::string& name, const Findings& findings) {
   conclude();
 }
 
+void Inspector::require_to_succeed(const std::string& name, const std::function<void()>& work) {
+  const auto find = [&] {
+    work();
+    return Findings{};
+  };
+  require(name, on_each_rank(name, find));
+}
+
 Findings Inspector::on_each_rank(const std::string& name, const std::function<Findings()>& find) {
   Findings own;
   try {

@@ -40,6 +40,9 @@ class Inspector {
   /// For what the hooks cannot go on without: no option turns it off, and a failure throws at once.
   void require(const std::string& name, const Findings& findings);
 
+  /// Runs local `work` on each rank. If it throws on any, all throw the same CheckError.
+  void require_to_succeed(const std::string& name, const std::function<void()>& work);
+
   /// Runs `find` on each rank and shares what it finds. What it throws is a finding too.
   Findings on_each_rank(const std::string& name, const std::function<Findings()>& find);
 
