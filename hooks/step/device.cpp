@@ -35,6 +35,8 @@ class Cpu final : public Device {
  public:
   DeviceIdentity identity() const override { return {.name = cpu_name(), .threads = at::get_num_threads()}; }
 
+  void start() override { last_read_ = now(); }
+
   bool mark() override {
     marks_.push_back(now());
     return true;
@@ -48,7 +50,7 @@ class Cpu final : public Device {
 
  private:
   std::deque<double> marks_;
-  double last_read_ = now();
+  double last_read_ = 0;
 };
 
 void* cuda_handle_of(const c10::Stream& stream) {
@@ -65,7 +67,7 @@ void* cuda_handle_of(const c10::Stream& stream) {
 // Marks are events on the calling thread's current stream. They are reused, and only ever polled.
 class Accelerator final : public Device {
  public:
-  explicit Accelerator(std::vector<c10::Device> devices) : devices_(std::move(devices)), backend_(type()) { mark(); }
+  explicit Accelerator(std::vector<c10::Device> devices) : devices_(std::move(devices)), backend_(type()) {}
 
   DeviceIdentity identity() const override {
     const bool is_cuda = type() == c10::kCUDA;
@@ -78,6 +80,8 @@ class Accelerator final : public Device {
     }
     return identity;
   }
+
+  void start() override { mark(); }
 
   bool mark() override {
     const c10::Stream stream = backend_.getStream(devices_.front());

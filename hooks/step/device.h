@@ -26,6 +26,9 @@ class Device {
 
   virtual DeviceIdentity identity() const = 0;
 
+  /// Puts the mark that the first stretch of time is counted from.
+  virtual void start() = 0;
+
   /// Puts a mark behind the work queued so far. False if that cannot be done now: a CUDA graph is being captured.
   virtual bool mark() = 0;
 

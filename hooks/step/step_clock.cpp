@@ -13,6 +13,7 @@ StepClock::StepClock(std::unique_ptr<Device> device, std::function<double()> blo
 void StepClock::move_to(std::unique_ptr<Device> device) {
   device_ = std::move(device);
   is_host_clock_ = !device_->identity().is_accelerator;
+  device_->start();
 }
 
 StepClock::Label StepClock::label(Kind kind, std::string_view name) {

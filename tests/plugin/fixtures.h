@@ -20,10 +20,10 @@ struct FakeTimeline {
 
 class FakeDevice final : public Device {
  public:
-  FakeDevice(std::string name, FakeTimeline& timeline)
-      : name_(std::move(name)), timeline_(timeline), last_(timeline.queued) {}
+  FakeDevice(std::string name, FakeTimeline& timeline) : name_(std::move(name)), timeline_(timeline) {}
 
   DeviceIdentity identity() const override { return {.name = name_, .is_accelerator = true, .uuids = {"A"}}; }
+  void start() override { last_ = timeline_.queued; }
   bool mark() override {
     if (!timeline_.capturing) marks_.push_back(timeline_.queued);
     return !timeline_.capturing;
@@ -39,7 +39,7 @@ class FakeDevice final : public Device {
   std::string name_;
   FakeTimeline& timeline_;
   std::deque<double> marks_;
-  double last_;
+  double last_ = 0;
 };
 
 /// Keeps every record of a job.

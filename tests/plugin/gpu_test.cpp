@@ -54,6 +54,7 @@ TEST(Gpu, MfuEqualsTheOneWorkedOutFromEventsByHand) {
   EXPECT_GE(summary.device_memory.value().bytes, 3 * weight.nbytes());
   const auto steps = log.all<StepRecord>();
   ASSERT_EQ(steps.size(), kSteps);
+  EXPECT_NEAR(summary.seconds, seconds, 0.1 * seconds / kSteps) << "the first step took " << steps[0].seconds;
   for (const StepRecord& step : steps) EXPECT_EQ(step.loss, step.step);  // its value then, though it changed in place
 }
 

@@ -58,6 +58,18 @@ TEST_F(Job, T1TheStepIsTimedOnTheDeviceAndNeverWaitsForIt) {
   EXPECT_NEAR(*steps[0].mfu, 0.5, 1e-12);
 }
 
+TEST_F(Job, SettingTheHooksUpIsNoPartOfTheFirstStep) {
+  Hooks hooks(std::make_shared<Session>(*model, settings, Layout(), [&](const auto& /*parameters*/) {
+    auto device = std::make_unique<FakeDevice>("GPU", timeline);
+    timeline.queued += 7;  // as when the tap is installed
+    return device;
+  }));
+  timeline.queued += 1;
+  hooks.step();
+  hooks.finish();
+  EXPECT_DOUBLE_EQ(all<StepRecord>().at(0).seconds, 1);
+}
+
 TEST_F(Job, T2PausesStayOutOfTheSteps) {
   Hooks hooks = attach_on("GPU", 1);
   for (int step = 1; step <= 4; ++step) {
