@@ -1,5 +1,6 @@
 #include <c10/util/SmallVector.h>
 
+#include "hooks/tap/compiled_run.h"
 #include "hooks/tap/kernels.h"
 #include "hooks/tap/recorder.h"
 
@@ -98,6 +99,8 @@ class OtherKernel : public c10::OperatorKernel {
     if (recorder == nullptr) return handle.redispatchBoxed(below_tap(keys), stack);
     if (is_rehearsal(handle, keys, *stack)) return pass_on_as_one(*recorder, handle, keys, stack);
 
+    const CompiledRun::JobOperator running(recorder->compiled, other_.op.name,
+                                           torch::jit::last(*stack, handle.schema().arguments().size()));
     if (const JobFormula* formula = other_.formula.load(std::memory_order_acquire)) {
       const KeptArguments arguments(handle, *stack);
       const std::int64_t flops = ask(*recorder, *formula, arguments.values());

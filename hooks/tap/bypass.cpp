@@ -26,6 +26,15 @@ void mark_uncounted(const std::string& kernel) {
   if (Recorder* const recorder = Recorder::if_counting()) recorder->record_uncounted(kept(kernel));
 }
 
+void mark_conversions(const std::vector<at::Tensor>& copies, const std::vector<at::Tensor>& originals) {
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    const WeightId weight = Recorder::of_this_thread().weights.find(originals.at(i));
+    if (weight == kNoWeight) continue;
+    const auto lock = lock_shared_state();
+    mark_weight_copy(copies[i], weight);
+  }
+}
+
 Uncounting::Uncounting() : before_(std::exchange(Recorder::of_this_thread().inside_operator, true)) {}
 
 Uncounting::~Uncounting() { Recorder::of_this_thread().inside_operator = before_; }

@@ -4,6 +4,11 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
+
+namespace at {
+class Tensor;
+}
 
 namespace apex_hooks::tap {
 
@@ -12,6 +17,9 @@ std::optional<std::uint64_t> operators_seen();
 
 /// Lists a call of `kernel` among the uncounted.
 void mark_uncounted(const std::string& kernel);
+
+/// Says that each of `copies` was made from its original, which may be a weight.
+void mark_conversions(const std::vector<at::Tensor>& copies, const std::vector<at::Tensor>& originals);
 
 /// While it lives, nothing on this thread is counted.
 class Uncounting {

@@ -86,10 +86,11 @@ void Recorder::record(Call& call) noexcept {
     if (call.has_operands() && !is_sparse(call)) {
       const bool grad_mode = c10::GradMode::is_enabled();
       Phase phase = call.op.formula->is_backward ? Phase::backward : Phase::forward;
+      if (compiled != nullptr) compiled->follow(call);
       if (visit_.follow(call, grad_mode)) {
         call.node = visit_.node();
         phase = visit_.phase_of(call, grad_mode);
-        if (compiled != nullptr && compiled->recomputes(call)) phase = Phase::recompute;
+        if (compiled != nullptr && compiled->is_forward_work()) phase = Phase::recompute;
       }
       ++calls_;
       if (phase == Phase::backward ? record_backward(call, grad_mode) : record_forward(call, phase, grad_mode)) return;
@@ -201,6 +202,7 @@ Recorder::Operand Recorder::find_weight(const Call& call) {
   if (!notice.tracing.get()) return {};
   if (const WeightId weight = weights.find(call.right())) return {weight, false};
   if (const WeightId weight = weights.find(call.left())) return {weight, true};
+  if (compiled != nullptr && compiled->copied_weight()) return {compiled->copied_weight(), compiled->copy_is_left()};
   if (const WeightId weight = weights.trace(call.right())) return {weight, false};
   return {weights.trace(call.left()), true};
 }

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import torch
-
 from . import _core
 from ._graph_text import has_own_matmuls, read_graph
 
@@ -25,17 +23,20 @@ class Graph:
     """One of Inductor's compiled graphs."""
 
     def __init__(self, compiled: Any) -> None:
-        self.heavy_calls, self.forward_work = read_graph(compiled.inductor_post_grad_graph_str)
+        text = self.text = read_graph(compiled.inductor_post_grad_graph_str)
         self.has_own_kernels = has_own_matmuls(compiled.inductor_post_grad_graph_str, compiled.source_code)
-        self.trains = not compiled.fx_kwargs.get("is_inference")
+        trains = not compiled.fx_kwargs.get("is_inference")
+        self.for_tap = _core.CompiledGraph(trains, text.calls, text.forward_job_calls, text.copied_operands)
         self.is_replayed = compiled.cudagraph_info is not None
         self.first_runs: dict[tuple[int, ...], tuple[_core.GraphFlops, int]] = {}
 
     def run(self, call: Callable[[], Any], inputs: Sequence[Any]) -> Any:
-        in_backward = torch._C._current_graph_task_id() >= 0
-        with closing(_core.compiled_run(self.trains, self.forward_work if self.trains and in_backward else [])):
+        originals = [inputs[place] for _, place in self.text.returned_copies]  # the call empties `inputs`
+        with closing(_core.compiled_run(self.for_tap, [inputs[place] for place in self.text.copied_inputs])):
             result, seen = self.replay(call, inputs) if self.is_replayed else observe(call)
-        if self.has_own_kernels or seen < self.heavy_calls:
+        if originals:
+            _core.mark_conversions([result[place] for place, _ in self.text.returned_copies], originals)
+        if self.has_own_kernels or seen < len(self.text.calls):
             _core.mark_uncounted(KERNEL)
             for attachment in tuple(attachments):
                 attachment.missed("matmuls or attention inside torch.compile's own kernels")

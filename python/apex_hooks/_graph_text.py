@@ -1,49 +1,152 @@
 """Reads one of Inductor's graphs from its text, which is all that is left of it once it comes from a cache."""
 
+import functools
 import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-Operands = tuple[list[int], list[int]]
+import torch
+
+Sizes = list[int]  # -1 where dynamic
 
 HEAVY = re.compile(
-    r"torch\.ops\.aten\.(?P<op>mm|addmm|bmm|baddbmm|_int_mm|_scaled_mm|_grouped_mm|_scaled_grouped_mm|convolution"
-    r"|convolution_backward|_scaled_dot_product_\w+)\.\w+"
+    r"aten::(mm|addmm|bmm|baddbmm|_int_mm|(_scaled)?(_grouped)?_mm(_v2)?|convolution(_backward)?"
+    r"|_scaled_dot_product_\w+|_(flash|efficient|cudnn)_attention_\w+)"
 )
-# A name, then the type, sizes and strides of its tensor: `mm: "f32[s77, 16][16, 1]cpu"`.
-TENSOR = re.compile(r'(\w+): "\w+\[([^]]*)\]')
-STATEMENT = re.compile(r'^ +(\w+)(: "[^"]*")? = ([^;\n]+)', re.MULTILINE)
+VIEW = re.compile(r"aten::(permute|reshape|view|expand|squeeze|unsqueeze|slice|select|alias|as_strided)")
 OWN_OPERATOR = re.compile(r"higher_order\.flex_attention|mm_plus_mm|ops\.(mkl|mkldnn|onednn)\.\w*(linear|conv)")
 OWN_KERNEL = re.compile(r"tl\.dot\(|micro_gemm")
+
+FUNCTION = re.compile(r"class (\S+)\(torch\.nn\.Module\):\s+def forward\(self(.*)\):\n((?:(?! *class ).*\n?)*)")
+# A name, then the type, sizes and strides of its tensor: `mm: "f32[s77, 16][16, 1]cpu"`.
+TENSOR = re.compile(r'(\w+): "\w+\[([^]]*)\]')
+STATEMENT = re.compile(r'^ +(\w+)(?:: "[^"]*")? = ([^;\n]+)', re.MULTILINE)
+# The last operator that a statement names: others only wrap it, to restore a generator's state or to order effects.
+CALL = re.compile(r".*torch\.ops\.(\w+)\.(\w+)(?:\.\w+)?[(,](.*)")
 
 
 def has_own_matmuls(graph: str, generated_code: str) -> bool:
     return bool(OWN_OPERATOR.search(graph) or OWN_KERNEL.search(generated_code))
 
 
-def read_graph(graph: str) -> tuple[int, list[Operands]]:
-    """How many heavy operators it calls, and the operands' sizes (-1 if dynamic) of those that are forward work.
+@dataclass(frozen=True)
+class Origin:
+    """What a value was made from."""
 
-    Those are the ones that do not depend on the incoming gradients, which are named `tangents_N`.
-    """
-    body = "".join(graph.split("def forward(")[1:2])  # without the graphs of branches and loops
-    sizes = {name: sizes_in(text) for name, text in TENSOR.findall(body)}
-    from_gradients = {name for name in sizes if name.startswith("tangents_")}
-    heavy_calls, forward_work = 0, []
-    for name, annotation, value in STATEMENT.findall(body):
-        function, _, arguments = value.partition("(")
-        used = re.findall(r"\w+", arguments or value)  # what is no call picks one of a call's results
-        heavy = HEAVY.fullmatch(function)
-        heavy_calls += heavy is not None
-        if not from_gradients.isdisjoint(used):
-            from_gradients.add(name)
-            if not annotation and not heavy:  # a kernel without a result writes to its arguments
-                from_gradients.update(argument for argument in used if argument in sizes)
-        elif heavy:
-            left, right = used[1:3] if heavy["op"] in ("addmm", "baddbmm") else used[:2]
-            forward_work.append((sizes.get(left, []), sizes.get(right, [])))
-    return heavy_calls, forward_work
+    has_gradient: bool = False
+    inputs: tuple[int, ...] = ()  # places among the graph's inputs; two stand for any more
+    is_copy: bool = False  # and not only a view of them
 
 
-def sizes_in(text: str) -> list[int]:
+class Call(NamedTuple):
+    """Of a heavy operator."""
+
+    left: Sizes
+    right: Sizes
+    is_backward_operator: bool
+    has_gradient: bool
+
+
+@dataclass
+class Reading:
+    calls: list[Call] = field(default_factory=list)
+    forward_job_calls: list[tuple[str, list[Sizes]]] = field(default_factory=list)  # those that have no gradient
+    # Operands that are copies of an input, such as autocast makes of a weight: the call's place, and if it is the left.
+    copied_operands: list[tuple[int, bool]] = field(default_factory=list)
+    copied_inputs: list[int] = field(default_factory=list)  # for each of those
+    returned_copies: list[tuple[int, int]] = field(default_factory=list)  # an output's place, and its input's
+
+
+class Function:
+    """The graph itself, or one of its regions."""
+
+    def __init__(self, signature: str, body: str) -> None:
+        self.parameters = re.findall(r"\w+", re.sub(r'"[^"]*"', "", signature))
+        self.sizes = {name: sizes_in(text) for name, text in TENSOR.findall(signature + body)}
+        self.statements = STATEMENT.findall(body)
+        self.results = "".join(re.findall(r"^ +return [(\[](.*?),?[)\]]$", body, re.MULTILINE)).split(", ")
+
+
+def read_graph(graph: str) -> Reading:
+    functions = {name: Function(signature, body) for name, signature, body in FUNCTION.findall(graph)}
+    reading = Reading()
+    for main in list(functions.values())[:1]:
+        inputs = [
+            Origin(name.startswith("tangents_"), (place,)) if name in main.sizes else Origin()
+            for place, name in enumerate(main.parameters)
+        ]
+        origins = follow(main, inputs, functions, reading)
+        for place, name in enumerate(main.results):
+            if len(main.sizes.get(name, [])) > 1 and (source := copied_input(origins.get(name))) is not None:
+                reading.returned_copies.append((place, source))
+    return reading
+
+
+def follow(function: Function, inputs: list[Origin], regions: dict[str, Function], into: Reading) -> dict[str, Origin]:
+    """Notes the calls of one run of `function`, leaving out the graphs of its branches and loops."""
+    origins = dict(zip(function.parameters, inputs, strict=False))
+    attributes: dict[str, str] = {}
+    bases: dict[str, str] = {}  # of views
+    for name, value in function.statements:
+        call = CALL.fullmatch(value)
+        op, arguments = (f"{call[1]}::{call[2]}", call[3]) if call else ("", value)
+        used = re.findall(r"\w+", arguments)
+        tensors = [it for it in used if it in function.sizes and it in origins]
+        origins[name] = origin_of(op, [origins[it] for it in used if it in origins])
+        has_gradient = origins[name].has_gradient
+        if VIEW.fullmatch(op) and tensors:
+            bases[name] = bases.get(tensors[0], tensors[0])
+        if writes_to_arguments(op):
+            written = [it for tensor in tensors for it in (tensor, bases.get(tensor, tensor))]
+            origins.update({it: origins[name] for it in written if origins[it].is_copy})
+
+        if value.startswith("self."):
+            attributes[name] = value.removeprefix("self.")
+        elif op == "higher_order::invoke_subgraph":
+            if region := regions.get(attributes.get(used[0], "")):
+                follow(region, [origins.get(it, Origin()) for it in used[2:]], regions, into)
+        elif HEAVY.fullmatch(op):
+            left, right = (used[place] for place in operand_places(op))
+            for operand, is_left in (left, True), (right, False):
+                if (source := copied_input(origins.get(operand))) is not None and "attention" not in op:
+                    into.copied_operands.append((len(into.calls), is_left))
+                    into.copied_inputs.append(source)
+            sizes = function.sizes.get(left, []), function.sizes.get(right, [])
+            into.calls.append(Call(*sizes, op.endswith("backward"), has_gradient))
+        elif is_jobs_own(op) and not has_gradient:
+            into.forward_job_calls.append((op, [function.sizes[it] for it in tensors]))
+    return origins
+
+
+@functools.cache
+def writes_to_arguments(op: str) -> bool:
+    if op == "higher_order::triton_kernel_wrapper_mutation":
+        return True
+    return is_jobs_own(op) and any(schema.is_mutable for schema in torch._C._jit_get_schemas_for_operator(op))
+
+
+def is_jobs_own(op: str) -> bool:
+    return bool(op) and not op.startswith(("aten::", "prims::", "higher_order::"))
+
+
+def operand_places(op: str) -> tuple[int, int]:
+    """Of the two arguments that the tap knows a call by."""
+    if op == "aten::convolution_backward":
+        return 0, 2
+    return (1, 2) if op.endswith(("addmm", "baddbmm", "backward")) else (0, 1)
+
+
+def origin_of(op: str, arguments: list[Origin]) -> Origin:
+    inputs = tuple({place for it in arguments for place in it.inputs})[:2]
+    is_copy = not VIEW.fullmatch(op) or any(it.is_copy for it in arguments)
+    return Origin(any(it.has_gradient for it in arguments), inputs, is_copy)
+
+
+def copied_input(origin: Origin | None) -> int | None:
+    return origin.inputs[0] if origin and origin.is_copy and len(origin.inputs) == 1 else None
+
+
+def sizes_in(text: str) -> Sizes:
     if inner := re.search(r"\([^()]*\)", text):  # such as Max(1, s77), whose comma parts no sizes
         return sizes_in(text.replace(inner[0], "s"))
     return [int(size) if size.isdigit() else -1 for size in text.split(", ") if size]

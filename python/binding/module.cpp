@@ -153,7 +153,17 @@ void register_python_formula(const std::string& op, const std::function<std::int
 }
 
 void bind_flops(py::module_& module) {
-  using Operands = std::vector<tap::CompiledRun::Operands>;
+  using Graph = tap::CompiledGraph;
+  using Calls = std::vector<std::tuple<Graph::Sizes, Graph::Sizes, bool, bool>>;
+  py::class_<Graph>(module, "CompiledGraph")
+      .def(py::init([](bool trains, const Calls& calls, const std::vector<Graph::JobCall>& forward_job_calls,
+                       const std::vector<Graph::Operand>& copied_operands) {
+        Graph graph = {trains, {}, forward_job_calls, copied_operands};
+        for (const auto& [left, right, is_backward, has_gradient] : calls) {
+          graph.calls.push_back({left, right, is_backward, has_gradient});
+        }
+        return graph;
+      }));
   py::class_<Scope>(module, "Scope").def("close", [](Scope& it) { it.object.reset(); });
   py::class_<Meter>(module, "Meter").def(py::init()).def("take", take);
   py::class_<GraphFlops>(module, "GraphFlops")
@@ -165,7 +175,10 @@ void bind_flops(py::module_& module) {
       .def("work_scope", [](bool split) { return Scope::of<WorkScope>(split ? Work::split : Work::replicated); })
       .def("uncounting", [] { return Scope::of<tap::Uncounting>(); })
       .def("compiled_run",
-           [](bool trains, const Operands& recomputed) { return Scope::of<tap::CompiledRun>(trains, recomputed); })
+           [](const Graph& graph, const std::vector<at::Tensor>& copied) {
+             return Scope::of<tap::CompiledRun>(graph, copied);
+           })
+      .def("mark_conversions", tap::mark_conversions)
       .def("operators_seen", tap::operators_seen)
       .def("mark_uncounted", tap::mark_uncounted)
       .def("mark_copy", mark_copy, Unlocked())

@@ -1,5 +1,7 @@
 """Under torch.compile, work is counted or declared missing."""
 
+from itertools import pairwise
+
 import apex_hooks
 import pytest
 import torch
@@ -71,6 +73,102 @@ def test_a_compiled_checkpoint_is_recompute(dynamic):
         assert flops.forward == 3 * LAYER
         output.backward(torch.ones(8, 16))
     assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (3 * LAYER, 5 * LAYER, 2 * LAYER, 0)
+
+
+def flops_of_step(function, x):
+    with apex_hooks.count_flops() as flops:
+        output = torch.compile(function)(x)
+        output.backward(torch.ones_like(output))
+    return flops.forward, flops.backward, flops.recompute
+
+
+def checkpointed(function):
+    return lambda x: checkpoint(function, x, use_reentrant=False)
+
+
+def test_attention_in_a_compiled_checkpoint_is_recompute():
+    first, second = layers()
+
+    def block(x):
+        x = first(x)
+        return second(F.scaled_dot_product_attention(x, x, x, is_causal=True))
+
+    attention = 4 * 16 * 36
+    forward = 2 * LAYER + attention
+    x = torch.randn(1, 1, 8, 16, requires_grad=True)
+    assert flops_of_step(checkpointed(block), x) == (forward, 2 * forward, LAYER + attention)
+
+
+@pytest.mark.parametrize("has_formula", [False, True])
+def test_a_jobs_operator_in_a_compiled_checkpoint_is_recompute(has_formula):
+    name = f"compiled::multiply_{has_formula}"
+
+    @torch.library.custom_op(name, mutates_args=())
+    def multiply(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        return x @ weight
+
+    def backward(context, gradient):
+        x, weight = context.saved_tensors
+        return multiply(gradient, weight.t()), multiply(x.t(), gradient)
+
+    multiply.register_fake(torch.mm)
+    multiply.register_autograd(backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs))
+    if has_formula:
+        apex_hooks.register_formula(name, lambda x, weight: 2 * x.numel() * weight.size(1))
+    first, second = layers()
+    block = checkpointed(lambda x: multiply(multiply(x, first.weight), second.weight))
+    assert flops_of_step(block, torch.randn(8, 16, requires_grad=True)) == (2 * LAYER, 4 * LAYER, LAYER)
+
+
+def test_gradients_that_an_operator_writes_into_its_arguments_are_not_recompute():
+    @torch.library.custom_op("compiled::halves", mutates_args=("left", "right"))
+    def halves(gradient: torch.Tensor, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        left.copy_(gradient[:, :8])
+        right.copy_(gradient[:, 8:])
+        return gradient.clone()
+
+    halves.register_fake(lambda gradient, left, right: torch.empty_like(gradient))
+
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            result = torch.empty(8, 16)
+            halves(gradient, result[:, :8], result[:, 8:])
+            return result
+
+    model = layers()
+    assert flops_of_step(lambda x: Fused.apply(model(x)), torch.randn(8, 16)) == (2 * LAYER, 3 * LAYER, 0)
+
+
+def test_a_checkpoint_in_a_nested_region_is_recompute():
+    region = torch.compiler.nested_compile_region(checkpointed(layers()))
+    x = torch.randn(8, 16, requires_grad=True)
+    assert flops_of_step(lambda x: region(region(x)), x) == (4 * LAYER, 8 * LAYER, 2 * LAYER)
+
+
+def test_a_nested_region_in_a_checkpoint_is_recompute():
+    model = layers()
+    region = torch.compiler.nested_compile_region(lambda x: model(x))
+    x = torch.randn(8, 16, requires_grad=True)
+    assert flops_of_step(checkpointed(lambda x: region(region(x))), x) == (4 * LAYER, 8 * LAYER, 4 * LAYER)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, checkpointed], ids=["plain", "checkpointed"])
+def test_weights_that_compiled_kernels_cast_keep_their_modules(wrap, tmp_path, records):
+    widths = [16, 16, 16, 32, 24]
+    model = nn.Sequential(*(nn.Linear(a, b, bias=False) for a, b in pairwise(widths)))
+    with apex_hooks.attach(model, log=tmp_path / "run.jsonl", peak_tflops=1, quiet=True) as hooks:
+        with torch.autocast("cpu", torch.bfloat16):
+            output = torch.compile(wrap(model))(torch.randn(8, 16, requires_grad=True))
+        output.backward(torch.ones_like(output))
+        hooks.step()
+    assert [(it["name"], it["forward"], it["backward"]) for it in records("summary")[0]["modules"]] == [
+        (str(i), 2 * 8 * a * b, 4 * 8 * a * b) for i, (a, b) in enumerate(pairwise(widths))
+    ]
 
 
 def test_gradients_that_pass_through_attention_are_not_recompute():

@@ -50,20 +50,29 @@ def assert_counted(steps):
     assert all(0 < step["mfu"] < 1 for step in steps)
 
 
-def test_eager(train):
+def assert_booked_to_modules(records):
+    modules = {it["name"]: (it["forward"], it["backward"]) for it in records("summary")[0]["modules"]}
+    out = STEPS * 2 * BATCH * SEQ * WIDTH**2
+    assert modules == {"out": (out, 2 * out), "qkv": (3 * out, 6 * out)}
+
+
+def test_eager(train, records):
     assert_counted(train(Block().cuda()))
+    assert_booked_to_modules(records)
 
 
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_compiled(train, mode):
+def test_compiled(train, records, mode):
     assert_counted(train(torch.compile(Block().cuda(), mode=mode)))
+    assert_booked_to_modules(records)
 
 
-def test_a_compiled_checkpoint_is_recompute(train):
+def test_a_compiled_checkpoint_is_recompute(train, records):
     model = Block().cuda()
     steps = train(model, torch.compile(lambda x: checkpoint(model, x, use_reentrant=False)))
     assert_counted(steps)
     assert {step["flops"]["recompute"] for step in steps} == {FORWARD - 2 * BATCH * SEQ * WIDTH**2}
+    assert_booked_to_modules(records)
 
 
 @inductor.patch(max_autotune_gemm=True, max_autotune_gemm_backends="TRITON")
@@ -79,4 +88,4 @@ def test_fsdp_over_nccl(train, records, tmp_path):
         assert_counted(train(fully_shard(Block().cuda())))
     finally:
         dist.destroy_process_group()
-    assert [module["name"] for module in records("summary")[0]["modules"]] == ["out", "qkv"]
+    assert_booked_to_modules(records)
