@@ -14,6 +14,6 @@ if(APEX_HOOKS_WITH_MPI)
   apex_hooks_benchmark(across_ranks SOURCES across_ranks.cpp LIBRARIES workloads apex_hooks)
 endif()
 
-# So that `launch/test --gpu` prints them. They fail only if they cannot run.
-apex_hooks_register_test(gpu_launch_bound_overhead LABEL gpu COMMAND overhead decoder cuda 40)
-apex_hooks_register_test(gpu_compute_bound_overhead LABEL gpu COMMAND overhead large cuda 20)
+# So that `launch/test --gpu` prints its figures. It fails only if it cannot run.
+apex_hooks_benchmark(gpu_overhead SOURCES gpu_overhead.cpp LIBRARIES workloads apex_hooks)
+apex_hooks_register_test(gpu_overhead LABEL gpu COMMAND gpu_overhead cuda decoder 30 large 20)

@@ -22,8 +22,15 @@ function(apex_hooks_test_program name)
   endif()
 endfunction()
 
+# All that the tests labelled gpu need.
+add_custom_target(gpu_tests)
+add_dependencies(gpu_tests apex_hooks_products)
+
 function(apex_hooks_register_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "COMMAND")
+  if(arg_LABEL STREQUAL "gpu" AND TARGET ${name})
+    add_dependencies(gpu_tests ${name})
+  endif()
   add_test(NAME ${name} COMMAND ${arg_COMMAND} WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   set(environment
       OMPI_MCA_pml=ob1 # probing for other transports adds a second to every mpirun

@@ -31,6 +31,7 @@ class Job {
   Job(std::string optimizer, std::set<std::string> habits) : name_(std::move(optimizer)), habits_(std::move(habits)) {}
 
   int run() {
+    net_->to(device());
     if (has("mpi")) start_mpi();
     if (!has("late_optimizer")) optimizer_ = make(name_, net_->parameters());
     if (has("late_mpi")) start_mpi();
@@ -53,6 +54,7 @@ class Job {
 
  private:
   bool has(const std::string& habit) const { return habits_.contains(habit); }
+  at::Device device() const { return has("cuda") ? at::kCUDA : at::kCPU; }
 
   void start_mpi() {
     int provided = 0;
@@ -64,7 +66,7 @@ class Job {
 
   at::Tensor backward() {
     net_->zero_grad();
-    const at::Tensor loss = net_->forward(torch::randn({8, 16})).square().mean();
+    const at::Tensor loss = net_->forward(torch::randn({8, 16}, device())).square().mean();
     loss.backward();
     if (!has("reduce")) return loss;
     for (const at::Tensor& weight : net_->parameters()) {
