@@ -27,9 +27,10 @@ void mark_uncounted(const std::string& kernel) {
 }
 
 void mark_conversions(const std::vector<at::Tensor>& copies, const std::vector<at::Tensor>& originals) {
+  WeightFinder& weights = Recorder::of_this_thread().weights;
   for (std::size_t i = 0; i < copies.size(); ++i) {
-    const WeightId weight = Recorder::of_this_thread().weights.find(originals.at(i));
-    if (weight == kNoWeight) continue;
+    const WeightId weight = weights.find(originals.at(i));
+    if (weight == kNoWeight || weights.find(copies[i]) == weight) continue;
     const auto lock = lock_shared_state();
     mark_weight_copy(copies[i], weight);
   }

@@ -18,7 +18,7 @@ std::optional<std::uint64_t> operators_seen();
 /// Lists a call of `kernel` among the uncounted.
 void mark_uncounted(const std::string& kernel);
 
-/// Says that each of `copies` was made from its original, which may be a weight.
+/// Says that each of `copies` is, or was made from, its original, which may be a weight.
 void mark_conversions(const std::vector<at::Tensor>& copies, const std::vector<at::Tensor>& originals);
 
 /// While it lives, nothing on this thread is counted.

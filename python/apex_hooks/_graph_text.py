@@ -71,8 +71,11 @@ def read_graph(graph: str) -> Reading:
     functions = {name: Function(signature, body) for name, signature, body in FUNCTION.findall(graph)}
     reading = Reading()
     for main in list(functions.values())[:1]:
+        # Inductor may copy any input of four dimensions, to put its channels last.
         inputs = [
-            Origin(name.startswith("tangents_"), (place,)) if name in main.sizes else Origin()
+            Origin(name.startswith("tangents_"), (place,), len(main.sizes[name]) == 4)
+            if name in main.sizes
+            else Origin()
             for place, name in enumerate(main.parameters)
         ]
         origins = follow(main, inputs, functions, reading)
@@ -143,7 +146,9 @@ def origin_of(op: str, arguments: list[Origin]) -> Origin:
 
 
 def copied_input(origin: Origin | None) -> int | None:
-    return origin.inputs[0] if origin and origin.is_copy and len(origin.inputs) == 1 else None
+    if origin is None or origin.has_gradient or not origin.is_copy or len(origin.inputs) != 1:
+        return None
+    return origin.inputs[0]
 
 
 def sizes_in(text: str) -> Sizes:

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._inductor import config as inductor
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils.checkpoint import checkpoint
 
@@ -169,6 +170,17 @@ def test_weights_that_compiled_kernels_cast_keep_their_modules(wrap, tmp_path, r
     assert [(it["name"], it["forward"], it["backward"]) for it in records("summary")[0]["modules"]] == [
         (str(i), 2 * 8 * a * b, 4 * 8 * a * b) for i, (a, b) in enumerate(pairwise(widths))
     ]
+
+
+@inductor.patch(force_layout_optimization=True)
+def test_weights_that_are_put_channels_last_keep_their_modules(tmp_path, records):
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1))
+    with apex_hooks.attach(model, log=tmp_path / "run.jsonl", peak_tflops=1, quiet=True) as hooks:
+        torch.compile(model)(torch.randn(4, 8, 6, 6)).backward(torch.ones(4, 8, 6, 6))
+        hooks.step()
+    layer = 2 * (4 * 8 * 6 * 6) * (8 * 3 * 3)
+    modules = [(it["name"], it["forward"], it["backward"]) for it in records("summary")[0]["modules"]]
+    assert modules == [("0", layer, layer), ("1", layer, 2 * layer)]
 
 
 def test_gradients_that_pass_through_attention_are_not_recompute():
