@@ -3,6 +3,8 @@
 //   mpirun -np 2 across_ranks step       step() after each real training step, with rank 1 on time and then late
 //   mpirun -np 2 across_ranks memory     the heap over a million steps
 //   mpirun -np 8 across_ranks startup    attach() with 10,000 and with 100,000 tensors on each rank
+//
+// It takes the --apex-* flags. Without --apex-log, the log goes to /dev/null.
 #include <algorithm>
 #include <numeric>
 #include <thread>
@@ -22,12 +24,9 @@
 namespace apex_hooks::benchmarks {
 namespace {
 
-const Options kOptions = {
-    .enabled = true, .log = "/dev/null", .skip = {"cores", "straggler", "slowdown"}, .quiet = true};
-
-void time_steps(int rank, bool rank_1_is_late) {
+void time_steps(const Options& options, int rank, bool rank_1_is_late) {
   const Workload workload = make_workload("decoder", at::kCPU);
-  Hooks hooks = attach(*workload.model, kOptions);
+  Hooks hooks = attach(*workload.model, options);
   std::vector<double> costs;
   double training = 0;
   for (int step = 0; step < 3000; ++step) {
@@ -45,29 +44,32 @@ void time_steps(int rank, bool rank_1_is_late) {
              costs[costs.size() * 99 / 100] * 1e6, 100 * std::reduce(costs.begin(), costs.end()) / training);
 }
 
-void watch_memory(int rank) {
+void watch_memory(const Options& options, int rank) {
   const at::Tensor weight = at::full({4, 4}, 1.0);
-  Hooks hooks = attach({{"weight", weight}}, kOptions);
+  Hooks hooks = attach({{"weight", weight}}, options);
+  double most = 0;
   for (int step = 1, shown = 1000; step <= 1'000'000; ++step) {
     at::mm(weight, weight);
     hooks.log("lr", 0.1);
     hooks.step({.tokens = 32, .loss = 1.0});
     MPI_Barrier(MPI_COMM_WORLD);
+    if (step % 1000 != 0) continue;
+    const auto heap = mallinfo2();
+    const double megabytes = static_cast<double>(heap.uordblks + heap.hblkhd) / 1e6;
+    most = std::max(most, megabytes);
     if (step != shown) continue;
     shown *= 10;
-    const auto heap = mallinfo2();
-    fmt::print("rank {}, step {:>7}: {:.1f} MB in use\n", rank, step,
-               static_cast<double>(heap.uordblks + heap.hblkhd) / 1e6);
+    fmt::print("rank {}, step {:>7}: {:.1f} MB in use, at most {:.1f} MB so far\n", rank, step, megabytes, most);
   }
 }
 
-void time_startup(int rank, int tensors) {
+void time_startup(const Options& options, int rank, int tensors) {
   std::vector<Model::Part> parts;
   parts.reserve(tensors);
   for (int i = 0; i < tensors; ++i) parts.emplace_back(fmt::format("blocks.{}.weight", i), at::full({16}, 0.5 * i));
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = now();
-  const Hooks hooks = attach(Model(std::move(parts)), kOptions);
+  const Hooks hooks = attach(Model(std::move(parts)), options);
   const double seconds = now() - start;
   if (rank == 0) fmt::print("{:>7} tensors: {:.2f} s, {:.1f} us each\n", tensors, seconds, seconds / tensors * 1e6);
 }
@@ -81,13 +83,17 @@ int main(int argc, char** argv) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   at::set_num_threads(1);
+  auto options = apex_hooks::Options::parse(argc, argv);
+  options.enabled = options.quiet = true;
+  options.skip = {"cores", "straggler", "slowdown"};
+  if (options.log.empty()) options.log = "/dev/null";
   const std::string_view what = argc > 1 ? argv[1] : "step";
   if (what == "memory") {
-    apex_hooks::benchmarks::watch_memory(rank);
+    apex_hooks::benchmarks::watch_memory(options, rank);
   } else if (what == "startup") {
-    for (const int tensors : {1, 10'000, 100'000}) apex_hooks::benchmarks::time_startup(rank, tensors);
+    for (const int tensors : {1, 10'000, 100'000}) apex_hooks::benchmarks::time_startup(options, rank, tensors);
   } else {
-    for (const bool late : {false, true}) apex_hooks::benchmarks::time_steps(rank, late);
+    for (const bool late : {false, true}) apex_hooks::benchmarks::time_steps(options, rank, late);
   }
   MPI_Finalize();
 }

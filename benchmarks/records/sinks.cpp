@@ -1,20 +1,22 @@
-// What a step's record costs when one is published every millisecond: on the training thread, and on the sinks'.
+// The CPU time from a completed step to its written line, with a step every 1.5 ms that leaves the caches cold.
 // The console writes to stdout, so the results go to stderr.
 #include <algorithm>
 #include <ctime>
 #include <filesystem>
-#include <thread>
+#include <random>
 
 #include <fmt/format.h>
 
-#include "benchmarks/records/noisy_steps.h"
-#include "plugin/records/json_line.h"
-#include "plugin/records/publisher.h"
+#include "common/clock.h"
+#include "distributed/steps/relay.h"
+#include "plugin/steps/chronicle.h"
 
 namespace apex_hooks {
 namespace {
 
-constexpr int kSteps = 5000;
+constexpr int kStepsAtATime = 64;  // as a running job completes them
+constexpr int kSteps = 100 * kStepsAtATime;
+constexpr double kStepSeconds = 1.5e-3;
 
 double microseconds(clockid_t clock) {
   timespec time{};
@@ -22,50 +24,66 @@ double microseconds(clockid_t clock) {
   return static_cast<double>(time.tv_sec) * 1e6 + static_cast<double>(time.tv_nsec) / 1e3;
 }
 
-double other_threads_cpu() { return microseconds(CLOCK_PROCESS_CPUTIME_ID) - microseconds(CLOCK_THREAD_CPUTIME_ID); }
+double own_cpu() { return microseconds(CLOCK_THREAD_CPUTIME_ID); }
+double other_threads_cpu() { return microseconds(CLOCK_PROCESS_CPUTIME_ID) - own_cpu(); }
 
-void time_formatting() {
-  NoisySteps steps;
-  std::vector<Record> records(kSteps);
-  std::ranges::generate(records, [&] { return steps.next(); });
-  fmt::memory_buffer line;
-  const double start = microseconds(CLOCK_THREAD_CPUTIME_ID);
-  for (const Record& record : records) {
-    line.clear();
-    append_json_line(line, record, "0123abcd");
-  }
-  fmt::print(stderr, "formatting a line of {} bytes: {:.2f} us\n", line.size(),
-             (microseconds(CLOCK_THREAD_CPUTIME_ID) - start) / kSteps);
+// The measured figures use all 17 digits.
+Sample sample_of(std::int64_t step, double noise) {
+  const double seconds = kStepSeconds * noise;
+  return {.first_step = step,
+          .last_step = step,
+          .devices = 1,
+          .seconds = seconds,
+          .ended = unix_time(),
+          .tokens = {32, 32},
+          .loss = LossMean::of(3 * noise, 32, {}),
+          .flops = {.forward = 7'340'032, .backward = 14'680'064, .masked = 786'432},
+          .at_peak = {.model = 2e-4, .masked = 7e-6},
+          .rank_seconds = seconds};
 }
 
-void time_publishing(std::string_view name, const SinkOptions& options) {
-  Publisher publisher(options);
-  NoisySteps steps;
-  std::vector<double> costs(kSteps);
-  const double cpu = other_threads_cpu();
-  for (double& cost : costs) {
-    StepRecord step = steps.next();
-    const double start = microseconds(CLOCK_MONOTONIC);
-    publisher.publish(std::move(step));
-    cost = microseconds(CLOCK_MONOTONIC) - start;
-    while (microseconds(CLOCK_MONOTONIC) < start + 1000) std::this_thread::yield();
+// Stands in for training: it works through more memory than a core's own caches hold.
+void train_until(double end) {
+  static std::vector<char> memory(std::size_t{8} << 20);
+  while (now() < end) std::ranges::fill(memory, static_cast<char>(memory.front() + 1));
+}
+
+void time_steps(std::string_view name, const SinkOptions& sinks) {
+  const std::unique_ptr<Group> group = single_group();
+  const Inspector inspector(*group, {.skip = {"slowdown"}}, sinks);
+  Chronicle chronicle(inspector, nullptr, true);
+  Relay relay(*group, [&](const Sample& sample) { chronicle.add(sample); });
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the same input every time
+  std::normal_distribution<double> noise(1, 0.02);
+
+  double training_thread = 0;
+  const double others_before = other_threads_cpu();
+  for (std::int64_t step = 0; step < kSteps;) {
+    std::vector<Sample> samples(kStepsAtATime);
+    std::ranges::generate(samples, [&] { return sample_of(++step, noise(random)); });
+    train_until(now() + (kStepsAtATime * kStepSeconds));
+    const double start = own_cpu();
+    for (Sample& sample : samples) relay.add(std::move(sample));
+    relay.exchange();
+    training_thread += own_cpu() - start;
   }
-  publisher.flush(std::chrono::seconds(60));
-  const double background = (other_threads_cpu() - cpu) / kSteps;
-  std::ranges::sort(costs);
-  fmt::print(stderr, "{:<18} publish(): median {:.2f} us, 99th percentile {:.2f} us; sinks' CPU: {:.2f} us a step\n",
-             name, costs[kSteps / 2], costs[kSteps * 99 / 100], background);
+  fmt::print(stderr, "{:<16} {:.2f} us a step on the training thread, {:.2f} us on the sinks'\n", name,
+             training_thread / kSteps, (other_threads_cpu() - others_before) / kSteps);
 }
 
 }  // namespace
 }  // namespace apex_hooks
 
 int main() {  // NOLINT(bugprone-exception-escape)
-  using apex_hooks::time_publishing;
+  using apex_hooks::time_steps;
   std::string folder = std::filesystem::temp_directory_path() / "apex-hooks-XXXXXX";
   std::filesystem::current_path(mkdtemp(folder.data()));
-  apex_hooks::time_formatting();
-  time_publishing("log and console", {});
-  time_publishing("every sink", {.tensorboard = "tb", .prometheus = "run.prom", .callbacks = {[](const auto&) {}}});
-  std::filesystem::remove_all(folder);
+  time_steps("log and console", {.log_path = "run.jsonl"});
+  time_steps("every sink", {.log_path = "run.jsonl",
+                            .tensorboard = "tb",
+                            .prometheus = "run.prom",
+                            .callbacks = {[](const auto& /*record*/) {}}});
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator("tb")) std::filesystem::remove(file);
+  // Not remove_all(): PyPI's LibTorch exports one of its own, which crashes.
+  for (const char* path : {"tb", "run.jsonl", "run.prom", folder.c_str()}) std::filesystem::remove(path);
 }

@@ -4,7 +4,7 @@
 
 namespace apex_hooks {
 
-void Backlog::push(Sample sample) {
+void Backlog::push(Sample&& sample) {
   samples_.push_back(std::move(sample));
   if (samples_.size() > limit_) coarsen();
 }
@@ -31,12 +31,13 @@ std::int64_t Backlog::end_of(std::int64_t step) const {
   return std::ranges::lower_bound(samples_, step, {}, &Sample::last_step)->last_step;
 }
 
-Sample Backlog::pop_through(std::int64_t step) {
-  Sample sample = std::move(samples_.front());
-  for (samples_.pop_front(); !empty() && samples_.front().last_step <= step; samples_.pop_front()) {
-    sample.append(samples_.front());
+Sample& Backlog::gather_through(std::int64_t step) {
+  while (samples_.front().last_step < step && samples_.size() > 1 && samples_[1].last_step <= step) {
+    samples_[0].append(samples_[1]);
+    samples_[1] = std::move(samples_[0]);
+    pop();
   }
-  return sample;
+  return samples_.front();
 }
 
 }  // namespace apex_hooks

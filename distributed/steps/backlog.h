@@ -15,16 +15,18 @@ class Backlog {
 
   explicit Backlog(std::size_t limit = kLimit) : limit_(limit) {}
 
-  void push(Sample sample);
+  void push(Sample&& sample);
 
   bool empty() const { return samples_.empty(); }
+  std::size_t size() const { return samples_.size(); }
   std::int64_t last_step() const { return samples_.back().last_step; }
 
   /// The last step of the sample that holds `step`, which is at most last_step().
   std::int64_t end_of(std::int64_t step) const;
 
-  /// Removes the samples up to `step`, of which there is at least one, and returns them as one.
-  Sample pop_through(std::int64_t step);
+  /// Makes one sample of those up to `step`, of which there is at least one. It stays the oldest until pop().
+  Sample& gather_through(std::int64_t step);
+  void pop() { samples_.pop_front(); }
 
  private:
   void coarsen();

@@ -11,30 +11,29 @@ namespace {
 
 constexpr int kMostInFlight = 4;
 
-template <class T>
-void join_into(std::optional<T>& all, T part) {
-  if (all) {
-    all->join(part);
-  } else {
-    all = std::move(part);
-  }
-}
-
 }  // namespace
 
 Relay::Relay(Group& group, Deliver deliver, int fan_out, std::size_t backlog_limit)
-    : group_(group), deliver_(std::move(deliver)), tree_(group.rank(), group.size(), fan_out) {
-  sources_.emplace(group.rank(), Source{Backlog(backlog_limit)});
+    : group_(group),
+      deliver_(std::move(deliver)),
+      tree_(group.rank(), group.size(), fan_out),
+      own_(&sources_.emplace(group.rank(), Source{Backlog(backlog_limit)}).first->second) {
   for (const int child : tree_.children) sources_.emplace(child, Source{Backlog(backlog_limit)});
 }
 
+void Relay::add(Sample&& sample) {
+  ++added_;
+  tree_.is_root() && tree_.children.empty() ? deliver_(sample) : own_->backlog.push(std::move(sample));
+}
+
 void Relay::exchange() {
+  added_ = 0;
   receive();
   pass_on();
 }
 
 Farewell Relay::finish(Farewell own, double patience) {
-  sources_.at(group_.rank()).finished = true;
+  own_->finished = true;
   const auto all_finished = [&] {
     return std::ranges::all_of(sources_, [](const auto& source) { return source.second.finished; });
   };
@@ -66,7 +65,11 @@ bool Relay::receive() {
     for (Sample& sample : parcel.samples) source.backlog.push(std::move(sample));
     if (!parcel.farewell) continue;
     source.finished = true;
-    join_into(farewells_, std::move(*parcel.farewell));
+    if (farewells_) {
+      farewells_->join(*parcel.farewell);
+    } else {
+      farewells_ = std::move(parcel.farewell);
+    }
   }
   return any;
 }
@@ -92,16 +95,22 @@ std::optional<std::int64_t> Relay::next_boundary() const {
 // Delivers the complete samples on rank 0, and elsewhere returns them.
 Parcel Relay::merge_complete() {
   Parcel parcel;
+  if (!tree_.is_root()) parcel.samples.reserve(own_->backlog.size());
   while (const auto boundary = next_boundary()) {
-    std::optional<Sample> merged;
+    // Samples are large, so they are joined where they lie.
+    Backlog* first = nullptr;
     for (auto& [rank, source] : sources_) {
-      if (!source.backlog.empty()) join_into(merged, source.backlog.pop_through(*boundary));
+      if (source.backlog.empty()) continue;
+      if (first == nullptr) {
+        first = &source.backlog;
+      } else {
+        first->gather_through(*boundary).join(source.backlog.gather_through(*boundary));
+        source.backlog.pop();
+      }
     }
-    if (tree_.is_root()) {
-      deliver_(*merged);
-    } else {
-      parcel.samples.push_back(std::move(*merged));
-    }
+    Sample merged = std::move(first->gather_through(*boundary));
+    first->pop();
+    tree_.is_root() ? deliver_(merged) : parcel.samples.push_back(std::move(merged));
   }
   return parcel;
 }

@@ -22,11 +22,14 @@ class Relay {
 
   Relay(Group& group, Deliver deliver, int fan_out = kFanOut, std::size_t backlog_limit = Backlog::kLimit);
 
-  /// This rank's next sample. It does not use the group.
-  void add(Sample sample) { sources_.at(group_.rank()).backlog.push(std::move(sample)); }
+  /// This rank's next sample. It does not use the group. A rank that is on its own delivers it at once.
+  void add(Sample&& sample);
 
   /// Nothing can be complete without this rank's own part, so until then exchange() is no use.
-  bool has_news() const { return !sources_.at(group_.rank()).backlog.empty(); }
+  bool has_news() const { return added_ > 0 || !own_->backlog.empty(); }
+
+  /// Whether steps come so fast that exchange() should not wait for its time.
+  bool is_piling_up() const { return added_ >= kMostBetweenExchanges; }
 
   /// Takes what has arrived and passes on what is complete. Never waits.
   void exchange();
@@ -39,6 +42,8 @@ class Relay {
   Farewell finish_alone(Farewell own);
 
  private:
+  static constexpr std::size_t kMostBetweenExchanges = 512;
+
   struct Source {
     Backlog backlog;
     bool finished = false;
@@ -55,6 +60,8 @@ class Relay {
   Tree tree_;
   std::map<int, Source> sources_;      // this rank and its children
   std::optional<Farewell> farewells_;  // of the children
+  Source* own_;
+  std::size_t added_ = 0;  // since the last exchange
 };
 
 }  // namespace apex_hooks

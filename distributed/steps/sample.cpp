@@ -39,9 +39,19 @@ void add_details(Sample& into, const Sample& more) {
 }
 
 // Equal imprints become one. A few different ones are enough to name a rank, however many there are.
-std::vector<Imprint> joined(const std::vector<Imprint>& ours, const std::vector<Imprint>& theirs) {
+void join_imprints(std::vector<Imprint>& ours, const std::vector<Imprint>& theirs) {
   constexpr std::ptrdiff_t kMostVariants = 4;
   const auto slice = [](const Imprint& imprint) { return std::pair(imprint.step, imprint.shard); };
+  const auto content = [&](const Imprint& imprint) { return std::pair(slice(imprint), imprint.hash); };
+  const auto add_holders = [](Imprint& imprint, const Imprint& same) {
+    imprint.rank = std::min(imprint.rank, same.rank);
+    imprint.ranks += same.ranks;
+  };
+  if (std::ranges::equal(ours, theirs, {}, content, content)) {  // as among healthy replicas: nothing need be copied
+    for (std::size_t i = 0; i < ours.size(); ++i) add_holders(ours[i], theirs[i]);
+    return;
+  }
+
   std::vector<Imprint> all;
   std::ranges::merge(ours, theirs, std::back_inserter(all), {}, slice, slice);
 
@@ -49,13 +59,12 @@ std::vector<Imprint> joined(const std::vector<Imprint>& ours, const std::vector<
   for (Imprint& imprint : all) {
     const auto variants = std::ranges::equal_range(kept, slice(imprint), {}, slice);
     if (const auto same = std::ranges::find(variants, imprint.hash, &Imprint::hash); same != variants.end()) {
-      same->rank = std::min(same->rank, imprint.rank);
-      same->ranks += imprint.ranks;
+      add_holders(*same, imprint);
     } else if (std::ssize(variants) < kMostVariants) {
       kept.push_back(std::move(imprint));
     }
   }
-  return kept;
+  ours = std::move(kept);
 }
 
 }  // namespace
@@ -167,7 +176,7 @@ void Sample::join(const Sample& others) {
     ours.total += theirs.total;
     ours.ranks += theirs.ranks;
   }
-  imprints = joined(imprints, others.imprints);
+  join_imprints(imprints, others.imprints);
 }
 
 }  // namespace apex_hooks

@@ -115,7 +115,7 @@ void Inspector::or_abort(const std::function<void()>& work) {
   }
 }
 
-void Inspector::publish(Record record) const {
+void Inspector::publish(Record&& record) const {
   if (publisher_) publisher_->publish(std::move(record));
 }
 

@@ -53,7 +53,7 @@ class Inspector {
   void or_abort(const std::function<void()>& work);
 
   /// Does nothing except on rank 0.
-  void publish(Record record) const;
+  void publish(Record&& record) const;
   void publish_check(const std::string& name, Outcome outcome) const;
   void flush(double patience) const;
 

@@ -14,10 +14,19 @@ constexpr std::size_t kSlowBlocks = 4;
 constexpr std::size_t kFewestPastBlocks = 2;
 constexpr std::ptrdiff_t kMostPastBlocks = 200;
 
+std::ptrdiff_t place_of(double fraction, const std::vector<double>& values) {
+  return std::lround(fraction * static_cast<double>(values.size() - 1));
+}
+
 double quantile(std::vector<double> values, double fraction) {
-  const auto nth = values.begin() + std::lround(fraction * static_cast<double>(values.size() - 1));
+  const auto nth = values.begin() + place_of(fraction, values);
   std::ranges::nth_element(values, nth);
   return *nth;
+}
+
+// Whether `value` is above that quantile, which is much cheaper to tell than the quantile is to find.
+bool exceeds(double value, const std::vector<double>& values, double fraction) {
+  return std::ranges::count_if(values, [&](double other) { return other < value; }) > place_of(fraction, values);
 }
 
 // FLOPs where there are any, so that longer sequences or larger batches are not taken for a slowdown.
@@ -62,12 +71,12 @@ void SlowdownDetector::take_as_usual() {
 
 std::optional<Sighting> SlowdownDetector::judge(const Stretch& block) {
   const double cost = slow_.costs.emplace_back(quantile(block.costs, 0.5));
-  const double usual = past_.size() < kFewestPastBlocks ? cost : quantile(past_, 0.5);
-  if (cost <= 1.25 * usual || cost <= 1.15 * quantile(past_, 0.9)) {
+  if (past_.size() < kFewestPastBlocks || !exceeds(cost / 1.25, past_, 0.5) || !exceeds(cost / 1.15, past_, 0.9)) {
     take_as_usual();
     return std::nullopt;
   }
 
+  const double usual = quantile(past_, 0.5);
   if (slow_.steps == 0) slow_.first_step = block.first_step;
   slow_.steps += block.steps;
   slow_.seconds += block.seconds;

@@ -1,5 +1,5 @@
 apex_hooks_room(records
-  blocks.cpp json_line.cpp lane.cpp publisher.cpp text.cpp totals.cpp units.cpp
+  blocks.cpp journal.cpp json_line.cpp lanes.cpp publisher.cpp text.cpp totals.cpp units.cpp
   sinks/append_file.cpp sinks/console.cpp sinks/log.cpp sinks/prometheus.cpp sinks/tensorboard.cpp)
 target_link_libraries(apex_hooks_records
   PUBLIC apex_hooks_common

@@ -1,6 +1,8 @@
 #include "plugin/records/json_line.h"
 
+#include <charconv>
 #include <cmath>
+#include <cstring>
 
 #include <fmt/compile.h>
 
@@ -16,16 +18,18 @@ class JsonWriter {
  public:
   explicit JsonWriter(fmt::memory_buffer& out) : out_(out) {}
 
-  void operator()(std::string_view name, const auto& member) {
-    out_.push_back('"');
-    raw(name);
-    raw("\":");
+  // Inlined, so that a name's length is a constant and copying it is no call.
+  [[gnu::always_inline]] void operator()(std::string_view name, const auto& member) {
+    char* next = room_for(name.size() + 3);
+    *next++ = '"';
+    std::memcpy(next, name.data(), name.size());
+    std::memcpy(next + name.size(), "\":", 2);  // NOLINT(bugprone-not-null-terminated-result)
     element(member);
   }
   void unless(const auto& usual, std::string_view name, const auto& member) {
     if (member != usual) (*this)(name, member);
   }
-  void derived(std::string_view name, const auto& member) { (*this)(name, member); }
+  [[gnu::always_inline]] void derived(std::string_view name, const auto& member) { (*this)(name, member); }
 
   void enclose(char open, const auto& write_elements, char close) {
     out_.push_back(open);
@@ -35,8 +39,22 @@ class JsonWriter {
   }
 
  private:
-  void raw(std::string_view text) { out_.append(text.data(), text.data() + text.size()); }
-  void number(auto finite) { fmt::format_to(fmt::appender(out_), FMT_COMPILE("{}"), finite); }
+  [[gnu::always_inline]] char* room_for(std::size_t bytes) {
+    const std::size_t size = out_.size();
+    out_.resize(size + bytes);
+    return out_.data() + size;
+  }
+
+  [[gnu::always_inline]] void raw(std::string_view text) {
+    std::memcpy(room_for(text.size()), text.data(), text.size());
+  }
+
+  void number(double finite) { fmt::format_to(fmt::appender(out_), FMT_COMPILE("{}"), finite); }
+  void number(std::integral auto integer) {
+    constexpr std::size_t kLongest = 20;
+    char* start = room_for(kLongest);
+    out_.resize(std::to_chars(start, start + kLongest, integer).ptr - out_.data());
+  }
 
   void element(const auto& member) {
     value(member);
@@ -51,8 +69,9 @@ class JsonWriter {
   void value(double real) { std::isfinite(real) ? number(real) : raw("null"); }
 
   void value(WideCount count) {
-    const WideCount whole = std::rint(count);
-    whole >= 0 && whole < 0x1p64L ? number(static_cast<std::uint64_t>(whole)) : value(static_cast<double>(count));
+    const auto rounded = static_cast<double>(count);  // x87's own conversions to integers are slow
+    if (rounded >= 0 && rounded < 0x1p53) return number(std::llrint(rounded));
+    count >= 0 && count < 0x1p64L ? number(static_cast<std::uint64_t>(count)) : value(rounded);
   }
 
   template <class T>

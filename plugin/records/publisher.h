@@ -10,6 +10,8 @@
 
 namespace apex_hooks {
 
+class Lanes;
+
 struct SinkOptions {
   bool log = true;
   std::string log_path = {};  // empty: a new timestamped file in the working directory
@@ -28,7 +30,8 @@ class Publisher {
   ~Publisher();
 
   /// From any thread. Never waits and never throws. Sinks see it within 400 ms.
-  void publish(Record record);
+  void publish(Record&& record);
+  void publish(const Record& record) { publish(Record(record)); }
 
   /// Waits until every sink has taken what was published, or has made no progress for `patience`.
   void flush(std::chrono::duration<double> patience);
@@ -37,14 +40,12 @@ class Publisher {
   const std::string& log_path() const { return log_path_; }
 
  private:
-  class Dispatcher;
-
   /// In the child of a fork, which has none of the threads, every call does nothing.
   bool forked() const;
 
   std::string log_path_;
   unsigned forks_;
-  std::unique_ptr<Dispatcher> dispatcher_;
+  std::unique_ptr<Lanes> lanes_;
 };
 
 }  // namespace apex_hooks

@@ -24,11 +24,11 @@ LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::uniq
       startup_seconds_(startup_seconds),
       started_(now() - startup_seconds),
       chronicle_(std::move(chronicle)),
-      relay_(group, [this](const Sample& sample) { chronicle_.add(sample); }) {
+      relay_(group, [this](const Sample& sample) { attempt([&] { chronicle_.add(sample); }); }) {
   if (mpi_ != nullptr) mpi_->trainer = opening_thread_;
   const Options& options = inspector.options();
   recorder_.emplace(options, grid, inspector.assembly().rank(), std::move(device), mpi_,
-                    [this](Sample sample) { relay_.add(std::move(sample)); });
+                    [this](Sample&& sample) { relay_.add(std::move(sample)); });
   if (options.hang_timeout <= 0 || std::ranges::count(options.skip, "hang") > 0) return;
 
   // A pause in which operators still run, such as a long evaluation, is no hang.
@@ -46,7 +46,11 @@ LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::uniq
 template <class Work>
 void LiveRun::safely(const Work& work) {
   const std::scoped_lock lock(mutex_);
-  if (!recorder_) return;
+  if (recorder_) attempt(work);
+}
+
+template <class Work>
+void LiveRun::attempt(const Work& work) {
   try {
     work();
   } catch (const std::exception& error) {
@@ -86,8 +90,9 @@ void LiveRun::step(const StepInput& input) {
     if (!recorder_->end_step(input)) return;
     // Fast steps are completed many at a time: training leaves this code cold, and only the first pays for that.
     const bool is_due = now() >= next_exchange_;
-    if (is_due || recorder_->step() % kMostStepsAtATime == 0) recorder_->poll();
-    if (is_due && relay_.has_news()) exchange();
+    if (!is_due && recorder_->step() % kMostStepsAtATime != 0) return;
+    recorder_->poll();
+    if (is_due ? relay_.has_news() : relay_.is_piling_up()) exchange();
   });
 }
 

@@ -39,6 +39,8 @@ class LiveRun {
  private:
   template <class Work>
   void safely(const Work& work);
+  template <class Work>
+  void attempt(const Work& work);
   void warn(const std::string& message);
   bool may_use_group() const;
   void exchange();

@@ -79,6 +79,12 @@ TEST(Relay, ARankTenThousandStepsBehindCostsNoRecord) {
   }
 }
 
+TEST(Relay, ARankOnItsOwnKeepsNothingBack) {
+  Job job(1, kFanOut, /*backlog_limit=*/4);
+  for (int step = 0; step < 100; ++step) job.step(0, /*exchange=*/false);
+  EXPECT_EQ(job.delivered.size(), 100);
+}
+
 TEST(Relay, NoRanksBytesGrowWithTheJob) {
   const auto most_bytes = [](int size) {
     Job job(size, kFanOut, Backlog::kLimit);

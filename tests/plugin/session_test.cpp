@@ -314,6 +314,22 @@ TEST_F(Job, TokensByExpertShowACollapsedRouter) {
   EXPECT_EQ(hooks.parameters(), (ParameterCounts{40, 40, 20, 20}));
 }
 
+TEST_F(Job, HoweverFastStepsComeARankHoldsUnderAThousand) {
+  Network network(2);
+  network.run([&](Group& member) {
+    const int rank = member.rank();
+    Layout layout;
+    layout.connection.open = [&](double /*timeout*/) { return network.group(rank); };
+    Hooks hooks = attach(*model, settings, layout);
+    for (int thousand = 0; thousand < 4; ++thousand) {
+      const std::int64_t calls = network.traffic(rank).calls;
+      for (int step = 0; step < 1000; ++step) hooks.step();
+      EXPECT_GT(network.traffic(rank).calls, calls) << "rank " << rank;
+    }
+  });
+  EXPECT_EQ(all<StepRecord>().size(), 4000);
+}
+
 TEST_F(Job, L2OnlyStepsThatAreLoggedSendAnything) {
   Network network(2);
   settings.every = 10;

@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::size_t kMostHeld = std::size_t{64} << 20;
 constexpr std::size_t kRoomForVital = std::size_t{16} << 20;
+constexpr std::size_t kMostKept = std::size_t{1} << 20;  // the memory of a longer backlog is given back
 
 // Keeps jobs that share a file apart, on NFS too. Where the file system has no locks, O_APPEND has to do.
 class FileLock {
@@ -71,6 +72,7 @@ void AppendFile::flush() {
     if (!held_.starts_with(header_)) held_.insert(0, header_);
   }
   append();
+  if (held_.capacity() > kMostKept) held_.shrink_to_fit();
   if (removed) throw std::runtime_error(name_ + " was removed, and has been started again");
 }
 

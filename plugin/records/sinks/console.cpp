@@ -87,6 +87,7 @@ class ConsoleSink : public Sink {
 
   void show(const StepRecord& step) {
     show_checks();
+    if (quiet_) return;
     const auto now = Clock::now();
     if (step_shown_ && now - *step_shown_ < kStepInterval) return;
     print((step_shown_ ? "" : "\n") + step_line(step));

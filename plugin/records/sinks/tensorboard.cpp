@@ -42,10 +42,25 @@ void put_bytes(std::string& out, char field, std::string_view bytes) {
   out += bytes;
 }
 
+#ifdef __x86_64__
+// CRC-32C by the byte costs as much as all the rest of a step's records.
+[[gnu::target("sse4.2")]] std::uint32_t crc32c(std::string_view bytes) {
+  std::uint64_t crc = 0xFFFFFFFF;
+  for (std::uint64_t word = 0; bytes.size() >= sizeof word; bytes.remove_prefix(sizeof word)) {
+    std::memcpy(&word, bytes.data(), sizeof word);
+    crc = __builtin_ia32_crc32di(crc, word);
+  }
+  for (const char byte : bytes) crc = __builtin_ia32_crc32qi(crc, byte);
+  return ~crc;
+}
+#else
+std::uint32_t crc32c(std::string_view bytes) {
+  return boost::crc<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true>(bytes.data(), bytes.size());
+}
+#endif
+
 void put_checksum(std::string& out, std::size_t from) {
-  boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc32c;
-  crc32c.process_bytes(out.data() + from, out.size() - from);
-  put_fixed(out, std::rotr(static_cast<std::uint32_t>(crc32c.checksum()), 15) + 0xA282EAD8U);
+  put_fixed(out, std::rotr(crc32c(std::string_view(out).substr(from)), 15) + 0xA282EAD8U);
 }
 
 std::string new_file_in(const std::string& folder, const std::string& run_id) {
