@@ -115,7 +115,7 @@ void Outlet::release() {
   books_.clear();
 }
 
-void Outlet::capture(const Entry& entry) {
+void Outlet::capture(Entry entry) {
   const auto lock = lock_shared_state();
   if (!audience().captures_.empty()) audience().captures_.back()->add(entry);
 }

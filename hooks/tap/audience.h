@@ -9,6 +9,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include <c10/util/SmallVector.h>
+
 #include "hooks/tap/book.h"
 
 namespace apex_hooks::tap {
@@ -77,9 +79,7 @@ class Outlet {
 
   void add(const Entry& entry) {
     if (edition_ != notice.edition.get()) refresh();
-    if (capturing_) [[unlikely]] {
-      capture(entry);
-    }
+    if (capturing_) capture(entry);
     for (Ledger* ledger : ledgers_) ledger->add(entry);
   }
 
@@ -87,13 +87,13 @@ class Outlet {
   void add_uncounted(Name op, std::int64_t calls);
 
  private:
-  void refresh();
+  [[gnu::cold]] void refresh();
   void release();
-  static void capture(const Entry& entry);
+  [[gnu::cold]] static void capture(Entry entry);
 
   std::uint64_t edition_ = 0;
   bool capturing_ = false;
-  std::vector<Ledger*> ledgers_;
+  c10::SmallVector<Ledger*, 2> ledgers_;
   std::vector<std::shared_ptr<Book>> books_;  // keep the ledgers alive
 };
 

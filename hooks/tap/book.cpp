@@ -43,7 +43,7 @@ Tally Book::take() {
     for (std::uint32_t used = ledger->arithmetics_used_.get(); used != 0; used &= used - 1) {
       const auto arithmetic = static_cast<Arithmetic>(std::countr_zero(used));
       Columns<std::int64_t> fresh = {};
-      for (std::size_t column = 0; column <= kNoGrad; ++column) {
+      for (std::size_t column = kForward; column <= kNoGrad; ++column) {
         const std::uint64_t total = ledger->totals_[arithmetic][column].get();
         fresh[column] = static_cast<std::int64_t>(total - std::exchange(ledger->taken_[arithmetic][column], total));
       }
@@ -62,8 +62,7 @@ std::vector<WeightWork> Book::by_weight() const {
   const auto add = [&](const Ledger::Account& account) {
     Columns<WideCount>& sum = sums[account.name != nullptr ? *account.name : ""];
     for (std::size_t column = 0; column < kColumns; ++column) {
-      sum[column] += account.overflow[column] + static_cast<WideCount>(account.closed[column].get());
-      if (account.step.get() != step()) sum[column] += static_cast<WideCount>(account.open[column].get());
+      sum[column] += account.sums[column].before(standing_.step.get());
     }
   };
   {
@@ -157,8 +156,8 @@ Ledger& Book::hold_ledger() {
   for (Ledger* ledger = first; ledger != nullptr; ledger = ledger->next_) {
     if (!std::exchange(ledger->held_, true)) return *ledger;
   }
-  several_ledgers_.set(first != nullptr);
-  auto* const ledger = new Ledger(*this, first);
+  standing_.several_ledgers.set(first != nullptr);
+  auto* const ledger = new Ledger(*this, standing_, first);
   ledgers_.store(ledger, std::memory_order_release);
   return *ledger;
 }

@@ -39,18 +39,13 @@ class Book {
   // For the meter.
   Tally take();
   std::int64_t no_grad_withdrawn() const { return no_grad_withdrawn_; }
-  void set_paused(bool paused) { paused_.set(paused); }
-  void close_step() { step_.add(1); }
+  void set_paused(bool paused) { standing_.paused.set(paused); }
+  void close_step() { standing_.step.add(1); }
   std::vector<WeightWork> by_weight() const;
   std::map<std::string, std::int64_t> uncounted() const;
   std::int64_t unread_masks() const;
   std::uint64_t activity() const;
   Name last_weight() const;
-
-  // For its ledgers.
-  bool paused() const { return paused_.get(); }
-  std::uint64_t step() const { return step_.get(); }
-  bool has_several_ledgers() const { return several_ledgers_.get(); }
 
   // Under the lock.
   void bind(Binding binding);
@@ -69,9 +64,7 @@ class Book {
 
   Ledger* first_ledger() const { return ledgers_.load(std::memory_order_acquire); }
 
-  Published<std::uint64_t> step_;
-  Published<bool> paused_;
-  Published<bool> several_ledgers_;
+  Standing standing_;
   std::atomic<Ledger*> ledgers_ = nullptr;  // a list that only grows
 
   std::unordered_map<std::string, Listing> names_;  // only grows, since ledgers point into it

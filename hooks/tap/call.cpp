@@ -6,7 +6,6 @@
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
-namespace {
 
 bool allows_tf32(Tf32Switch tf32) {
   const at::Context& context = at::globalContext();
@@ -23,8 +22,6 @@ bool allows_tf32(Tf32Switch tf32) {
   return is_matmul ? context.allowTF32CuBLAS() : context.allowTF32CuDNN();
 #endif
 }
-
-}  // namespace
 
 Argument::Argument(const c10::IValue& boxed) {
   if (boxed.isTensor()) {
@@ -44,28 +41,8 @@ Argument::Argument(const c10::IValue& boxed) {
 }
 
 bool Call::needs_gradient(std::size_t input, bool otherwise) const {
-  if (node == nullptr || !is_builtin(*node)) return otherwise;
+  if (node == nullptr) return otherwise;
   return input < node->num_outputs() && node->task_should_compute_output(input);
-}
-
-Arithmetic arithmetic_of(at::ScalarType type, at::DeviceType device, Tf32Switch tf32) {
-  switch (type) {
-    case at::kDouble:
-    case at::kComplexDouble:
-      return Arithmetic::fp64;
-    case at::kFloat:
-    case at::kComplexFloat:
-      return device == at::kCUDA && allows_tf32(tf32) ? Arithmetic::tf32 : Arithmetic::fp32;
-    case at::kHalf:
-      return Arithmetic::fp16;
-    case at::kBFloat16:
-      return Arithmetic::bf16;
-    case at::kChar:
-    case at::kByte:
-      return Arithmetic::int8;
-    default:
-      return c10::isFloat8Type(type) ? Arithmetic::fp8 : Arithmetic::other;
-  }
 }
 
 }  // namespace apex_hooks::tap

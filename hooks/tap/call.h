@@ -97,7 +97,7 @@ struct Call {
   // What the arguments do not say.
   DeclaredMask mask = {};
   HeadSizes heads = {};
-  const torch::autograd::Node* node = nullptr;  // whose backward this is
+  const torch::autograd::Node* node = nullptr;  // the derivative of the ATen operator whose backward this is
 
   const Argument& first = (*this)[0];
   const Argument& second = (*this)[1];
@@ -116,7 +116,26 @@ struct Call {
   bool needs_gradient(std::size_t input, bool otherwise = true) const;
 };
 
+bool allows_tf32(Tf32Switch tf32);
+
 /// What the hardware multiplies in.
-Arithmetic arithmetic_of(at::ScalarType type, at::DeviceType device, Tf32Switch tf32);
+inline Arithmetic arithmetic_of(at::ScalarType type, bool on_cuda, Tf32Switch tf32) {
+  static constexpr auto kByType = [] {
+    std::array<Arithmetic, c10::NumScalarTypes> table = {};
+    table.fill(Arithmetic::other);
+    const auto set = [&](Arithmetic arithmetic, std::initializer_list<at::ScalarType> types) {
+      for (const at::ScalarType type : types) table[static_cast<std::size_t>(type)] = arithmetic;
+    };
+    set(Arithmetic::fp64, {at::kDouble, at::kComplexDouble});
+    set(Arithmetic::fp32, {at::kFloat, at::kComplexFloat});
+    set(Arithmetic::fp16, {at::kHalf});
+    set(Arithmetic::bf16, {at::kBFloat16});
+    set(Arithmetic::int8, {at::kChar, at::kByte});
+    return table;
+  }();
+  const Arithmetic stored = kByType[static_cast<std::size_t>(type)];
+  if (stored == Arithmetic::fp32 && on_cuda && allows_tf32(tf32)) return Arithmetic::tf32;
+  return stored == Arithmetic::other && c10::isFloat8Type(type) ? Arithmetic::fp8 : stored;
+}
 
 }  // namespace apex_hooks::tap

@@ -5,15 +5,8 @@
 
 #include <ATen/NestedTensorImpl.h>
 
-#include "hooks/release.h"
-
 namespace apex_hooks::tap::costs {
 namespace {
-
-// The length of the sums. A byte of 4-bit floats holds two values.
-inline std::int64_t inner_size(const at::Tensor& left) {
-  return left.sizes().back() * (is_float4(left.scalar_type()) ? 2 : 1);
-}
 
 std::int64_t rows_of(const at::Tensor& tensor) {
   return c10::multiply_integers(tensor.sizes().slice(0, tensor.dim() - 1));
@@ -77,10 +70,9 @@ std::vector<at::IntArrayRef> components(const at::Tensor& nested) {
   return sizes;
 }
 
-// Each element of the result is a sum along the last dimension of the left operand.
 Result product(const Call& call) {
   if (call.left().is_nested() || call.right().is_nested()) return nested_product(call);
-  return Cost{times(2, call.result.numel(), inner_size(call.left()))};
+  return Cost{dense_product(call.left(), call.result)};
 }
 
 Result outer_product(const Call& call) { return Cost{times(2, call.left().numel(), call.right().numel())}; }

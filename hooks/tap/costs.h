@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "hooks/release.h"
 #include "hooks/tap/call.h"
 
 namespace apex_hooks::tap::costs {
@@ -16,6 +17,16 @@ template <class... Factors>
 std::int64_t times(std::int64_t product, Factors... factors) {
   if ((__builtin_mul_overflow(product, factors, &product) || ...)) throw_overflow();
   return product;
+}
+
+/// The length of a product's sums. A byte of 4-bit floats holds two values.
+inline std::int64_t inner_size(const at::Tensor& left) {
+  return left.sizes().back() * (is_float4(left.scalar_type()) ? 2 : 1);
+}
+
+/// Each element of the result is a sum along the last dimension of the left operand.
+inline std::int64_t dense_product(const at::Tensor& left, const at::Tensor& result) {
+  return times(2, result.numel(), inner_size(left));
 }
 
 /// The sizes of each tensor in a nested one.

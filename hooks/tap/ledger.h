@@ -2,9 +2,13 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <unordered_map>
+
+#include <c10/util/ApproximateClock.h>
+#include <c10/util/flat_hash_map.h>
 
 #include "hooks/tap/entry.h"
 #include "hooks/tap/sharing.h"
@@ -14,6 +18,7 @@ namespace apex_hooks::tap {
 class Book;
 
 enum Column : std::uint8_t {
+  kRows,
   kForward,
   kBackward,
   kRecompute,
@@ -22,7 +27,6 @@ enum Column : std::uint8_t {
   kNoGrad,
   kAttention,
   kAttentionBackward,
-  kRows,
   kColumns
 };
 
@@ -32,62 +36,82 @@ using Columns = std::array<Count, kColumns>;
 /// A weight's name as a book keeps it. Its address stands for it.
 using Name = const std::string*;
 
+/// A sum over finished steps. Its writer closes a step when it first meets a later one, so ending a step visits none.
+class StepSum {
+ public:
+  void add(std::uint32_t step, std::int64_t amount) {
+    std::int64_t open = open_.get();
+    if (step_.get() != step) {
+      std::int64_t closed = 0;
+      if (__builtin_add_overflow(closed_.get(), open, &closed)) [[unlikely]] {
+        wraps_.add(open > 0 ? 1 : -1);
+      }
+      closed_.set(closed);
+      step_.set(step);
+      open = 0;
+    }
+    open_.set(open + amount);
+  }
+
+  WideCount before(std::uint32_t step) const {
+    return std::ldexp(WideCount(wraps_.get()), 64) + closed_.get() + (step_.get() != step ? open_.get() : 0);
+  }
+
+ private:
+  Published<std::uint32_t> step_;
+  Published<std::int32_t> wraps_;
+  Published<std::int64_t> open_;
+  Published<std::int64_t> closed_;
+};
+
+/// What a book tells all of its ledgers.
+struct Standing {
+  Published<std::uint32_t> step;
+  Published<bool> paused;
+  Published<bool> several_ledgers;
+};
+
 /// Written by one thread at a time; when that exits, the next new thread carries on in it.
 class alignas(kCacheLine) Ledger {
  public:
-  Ledger(Book& book, Ledger* next) : book_(book), next_(next) {}
+  Ledger(Book& book, const Standing& standing, Ledger* next) : standing_(standing), book_(book), next_(next) {}
 
   // For the thread that holds it.
   void add(const Entry& entry);
   void add_uncounted(Name op, std::int64_t calls);
-  void forget_routes() {
-    routes_.clear();
-    route_ = nullptr;
-  }
+  void forget_routes() { routes_.clear(); }
 
  private:
   friend class Book;
 
-  // The work under one name. The writer moves `open` into `closed` when it first meets a later step, so closing a step
-  // visits no account.
+  // The work under one name.
   struct alignas(kCacheLine) Account {
     Name name = nullptr;
-    Published<std::uint64_t> step;
-    Columns<Published<std::int64_t>> open;
-    Columns<Published<std::int64_t>> closed;
-    Columns<WideCount> overflow = {};  // under the lock
+    Columns<StepSum> sums;
   };
 
   struct Route {
     Account* account = nullptr;
-    WeightId weight = kNoWeight;
     bool duplicate = false;    // by its weight
     bool second_copy = false;  // of whatever is replicated
-
-    // What came next the last time, in forward and in backward.
-    struct Successor {
-      Route* route = nullptr;
-      const Account* account = nullptr;
-    };
-    std::array<Successor, 2> successors = {};
   };
 
-  const Route& route_to(WeightId weight, Phase phase);
-  [[gnu::noinline]] Route& open_route(WeightId weight);
-  static void close(Account& account, std::uint64_t step);
+  template <class Add>
+  static void post(const Entry& entry, Column column, Add add);
+  [[gnu::cold]] Route open_route(WeightId weight);
 
-  Book& book_;
-  Ledger* const next_;
-  std::unordered_map<WeightId, Route> routes_;
-  Route* route_ = nullptr;  // the last one taken
-  Account unnamed_;
-
+  const Standing& standing_;
+  ska::flat_hash_map<WeightId, Route> routes_;
   Published<std::uint64_t> activity_;
-  Published<std::int64_t> unread_masks_;
   Published<Name> last_weight_;
   Published<std::uint64_t> last_weight_time_;
   Published<std::uint32_t> arithmetics_used_;                     // a bit for each
   PerArithmetic<Columns<Published<std::uint64_t>>> totals_ = {};  // these wrap; the reader takes differences
+  Published<std::int64_t> unread_masks_;
+  Account unnamed_;
+
+  Book& book_;
+  Ledger* const next_;
 
   // Their shapes change under the lock only.
   std::unordered_map<Name, Account> accounts_;
@@ -97,5 +121,55 @@ class alignas(kCacheLine) Ledger {
   // What the meter has taken so far.
   alignas(kCacheLine) PerArithmetic<Columns<std::uint64_t>> taken_ = {};
 };
+
+template <class Add>
+void Ledger::post(const Entry& entry, Column column, Add add) {
+  add(column, entry.flops);
+  if ((entry.no_grad | entry.masked) == 0 || column == kDuplicate) [[likely]] {
+    return;
+  }
+  add(kNoGrad, entry.no_grad);
+  if (column != kRecompute) add(kMasked, entry.masked);
+}
+
+inline void Ledger::add(const Entry& entry) {
+  static_assert(kBackward == kForward + static_cast<int>(Phase::backward) &&
+                kRecompute == kForward + static_cast<int>(Phase::recompute));
+  const auto known = routes_.find(entry.owner.weight);
+  const Route route = known != routes_.end() ? known->second : open_route(entry.owner.weight);
+  auto column = static_cast<Column>(kForward + static_cast<int>(entry.phase));
+  if (route.second_copy) [[unlikely]] {
+    const Classing classing = entry.owner.classing;
+    if (classing == Classing::by_weight ? route.duplicate : classing == Classing::replicated) column = kDuplicate;
+  }
+
+  auto& totals = totals_[entry.arithmetic];
+  post(entry, column, [&](Column to, std::int64_t amount) { totals[to].add(static_cast<std::uint64_t>(amount)); });
+  arithmetics_used_.set(arithmetics_used_.get() | 1U << static_cast<unsigned>(entry.arithmetic));
+  activity_.add(1);
+  if (entry.unread_masks != 0) [[unlikely]] {
+    unread_masks_.add(entry.unread_masks);
+  }
+
+  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route.account;
+  if (account.name != nullptr) {
+    last_weight_.set(account.name);
+    // The clock orders threads without a line of memory that they all write. One thread needs no order.
+    if (standing_.several_ledgers.get()) last_weight_time_.set(static_cast<std::uint64_t>(c10::getApproximateTime()));
+  }
+
+  if (standing_.paused.get()) [[unlikely]] {
+    return;
+  }
+  const auto add = [&, step = standing_.step.get()](Column to, std::int64_t amount) {
+    account.sums[to].add(step, amount);
+  };
+  post(entry, column, add);
+  if (entry.phase == Phase::forward) add(kRows, entry.rows);
+  if (entry.owner.relation == Relation::attention) [[unlikely]] {
+    if (column == kForward || column == kBackward)
+      add(column == kForward ? kAttention : kAttentionBackward, entry.flops);
+  }
+}
 
 }  // namespace apex_hooks::tap

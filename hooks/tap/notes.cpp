@@ -1,8 +1,6 @@
 #include "hooks/tap/notes.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <deque>
 #include <limits>
 #include <unordered_map>
@@ -12,12 +10,7 @@ namespace {
 
 constexpr std::uint64_t kFewestNotes = 1U << 8;
 constexpr std::uint64_t kMostNotes = 1U << 19;
-constexpr std::uint32_t kLifeInSteps = 64;
 constexpr std::size_t kExitedThreadsKept = 256;
-
-using Words = std::array<std::uint64_t, sizeof(Note) / sizeof(std::uint64_t)>;
-
-alignas(kCacheLine) constinit std::atomic<std::uint32_t> steps = kLifeInSteps;
 
 struct Shelf {
   std::unordered_map<std::uint64_t, std::shared_ptr<Notes>> by_thread;
@@ -47,24 +40,7 @@ std::shared_ptr<Notes> Notes::of(std::uint64_t thread) {
   return notes != by_thread.end() ? notes->second : nullptr;
 }
 
-void Notes::count_step() { steps.fetch_add(1, std::memory_order_relaxed); }
-
 Notes::Notes() { ring_ = rings_.emplace_back(std::make_unique<Ring>(kFewestNotes, 0)).get(); }
-
-void Notes::leave(const Note& note, std::int64_t no_grad) {
-  const std::uint64_t index = count_.load(std::memory_order_relaxed);
-  const std::uint32_t step = steps.load(std::memory_order_relaxed);
-  Ring& ring = *ring_.load(std::memory_order_relaxed);
-  const bool is_needed = step - ring[index].step.get() < kLifeInSteps;
-  Slot& slot = is_needed && ring.mask + 1 < kMostNotes ? grow()[index] : ring[index];
-  slot.store(note);
-  slot.no_grad.set(no_grad);
-  slot.step.set(step);
-  slot.was_read.set(false);
-  next_sequence_ = note.sequence + 1;
-  count_.store(index + 1, std::memory_order_release);
-  __builtin_prefetch(&ring[index + 1], 1);
-}
 
 void Notes::add_no_grad(std::int64_t flops) {
   auto& no_grad = (*ring_.load(std::memory_order_relaxed))[count_.load(std::memory_order_relaxed) - 1].no_grad;
@@ -85,19 +61,6 @@ void Notes::mark_as_scores(std::uint64_t sequence, Share masked, std::int64_t ma
   slot->store(note);
 }
 
-bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& reader) {
-  constexpr std::uint64_t kMostInnerFunctions = 16;
-  Slot* const slot = first_from(sequence, reader.hint);
-  if (slot == nullptr) return false;
-  __builtin_prefetch(&(*ring_.load(std::memory_order_acquire))[reader.hint - 1], 1);
-  slot->load(reader.note);
-  if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
-  reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();
-  slot->was_read.set(true);
-  if (for_last_time) slot->step.set(Slot::kExpired);
-  return true;
-}
-
 std::optional<Note> Notes::nearest(std::uint64_t sequence) {
   std::uint64_t after = 0;
   first_from(sequence + 1, after);
@@ -112,9 +75,7 @@ Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
   const std::uint64_t count = count_.load(std::memory_order_acquire);
   Ring& ring = *ring_.load(std::memory_order_acquire);
   std::uint64_t low = ring.oldest(count);
-  if (hint > low && hint <= count && ring[hint - 1].sequence() == sequence) return &ring[--hint];
   if (count > low && ring[count - 1].sequence() == sequence) return &ring[hint = count - 1];
-
   for (std::uint64_t high = count; low < high;) {
     const std::uint64_t middle = low + (high - low) / 2;
     if (ring[middle].sequence() < sequence) {
@@ -129,6 +90,7 @@ Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
 
 Notes::Ring& Notes::grow() {
   Ring& old = *rings_.back();
+  if (old.slots.size() == kMostNotes) return old;
   const std::uint64_t count = count_.load(std::memory_order_relaxed);
   Ring& ring = *rings_.emplace_back(std::make_unique<Ring>(2 * old.slots.size(), old.oldest(count)));
   for (std::uint64_t index = ring.start; index < count; ++index) {
@@ -141,20 +103,6 @@ Notes::Ring& Notes::grow() {
   }
   ring_.store(&ring, std::memory_order_release);
   return ring;
-}
-
-void Notes::Slot::load(Note& note) const {
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    const std::uint64_t word = words[i].get();
-    std::memcpy(reinterpret_cast<std::byte*>(&note) + i * sizeof(word), &word, sizeof(word));
-  }
-}
-
-void Notes::Slot::store(const Note& note) {
-  const auto plain = std::bit_cast<Words>(note);
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < plain.size(); ++i) words[i].set(plain[i]);
 }
 
 }  // namespace apex_hooks::tap

@@ -3,7 +3,9 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -48,7 +50,7 @@ class Notes {
   static void close(std::uint64_t thread);
   static std::shared_ptr<Notes> of(std::uint64_t thread);
 
-  static void count_step();
+  static void count_step() { steps_.fetch_add(1, std::memory_order_relaxed); }
 
   Notes();
 
@@ -75,15 +77,26 @@ class Notes {
  private:
   struct alignas(kCacheLine) Slot {
     static constexpr std::uint32_t kExpired = 0;
+    static constexpr std::size_t kWords = sizeof(Note) / sizeof(std::uint64_t);
 
-    std::array<Published<std::uint64_t>, sizeof(Note) / sizeof(std::uint64_t)> words;
+    std::array<Published<std::uint64_t>, kWords> words;
     Published<std::int64_t> no_grad;
     Published<std::uint32_t> step;
     Published<bool> was_read;
 
     std::uint64_t sequence() const { return words[0].get(); }
-    void load(Note& note) const;
-    void store(const Note& note);
+    void load(Note& note) const {
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < words.size(); ++i) {
+        const std::uint64_t word = words[i].get();
+        std::memcpy(reinterpret_cast<std::byte*>(&note) + i * sizeof(word), &word, sizeof(word));
+      }
+    }
+    void store(const Note& note) {
+      const auto plain = std::bit_cast<std::array<std::uint64_t, kWords>>(note);
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < plain.size(); ++i) words[i].set(plain[i]);
+    }
   };
   static_assert(sizeof(Slot) == kCacheLine);
 
@@ -98,12 +111,45 @@ class Notes {
   };
 
   Slot* first_from(std::uint64_t sequence, std::uint64_t& hint);
-  [[gnu::noinline]] Ring& grow();
+  [[gnu::cold]] Ring& grow();
+
+  static constexpr std::uint32_t kLifeInSteps = 64;
+  alignas(kCacheLine) static inline constinit std::atomic<std::uint32_t> steps_ = kLifeInSteps;
 
   std::atomic<Ring*> ring_ = nullptr;
   std::atomic<std::uint64_t> count_ = 0;
   std::uint64_t next_sequence_ = 0;
   std::vector<std::unique_ptr<Ring>> rings_;  // a reader may still be in an outgrown one
 };
+
+inline void Notes::leave(const Note& note, std::int64_t no_grad) {
+  const std::uint64_t index = count_.load(std::memory_order_relaxed);
+  const std::uint32_t step = steps_.load(std::memory_order_relaxed);
+  Ring& ring = *ring_.load(std::memory_order_relaxed);
+  const bool is_needed = step - ring[index].step.get() < kLifeInSteps;
+  Slot& slot = is_needed ? grow()[index] : ring[index];
+  slot.store(note);
+  slot.no_grad.set(no_grad);
+  slot.step.set(step);
+  slot.was_read.set(false);
+  next_sequence_ = note.sequence + 1;
+  count_.store(index + 1, std::memory_order_release);
+  __builtin_prefetch(&slot + 1, 1);
+}
+
+inline bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& reader) {
+  constexpr std::uint64_t kMostInnerFunctions = 16;
+  Slot* slot = &(*ring_.load(std::memory_order_acquire))[--reader.hint];
+  if (slot->sequence() != sequence || sequence == 0) [[unlikely]] {  // an empty slot has 0
+    slot = first_from(sequence, reader.hint);
+    if (slot == nullptr) return false;
+  }
+  slot->load(reader.note);
+  if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
+  reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();
+  slot->was_read.set(true);
+  if (for_last_time) slot->step.set(Slot::kExpired);
+  return true;
+}
 
 }  // namespace apex_hooks::tap

@@ -5,11 +5,11 @@
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
-#include <c10/core/GradMode.h>
 #include <pthread.h>
 
 #include "common/names.h"
 #include "hooks/tap/compiled_run.h"
+#include "hooks/tap/costs.h"
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
@@ -25,10 +25,10 @@ bool is_sparse(const Call& call) {
 bool is_batched(const Call& call) { return call.op.formula->family == Family::product && call.result.dim() > 2; }
 
 // An operator's node is the thread's newest, except that each stale view among its inputs gets a node after it.
-std::uint64_t own_sequence(const Call& call, bool grad_mode, std::uint64_t thread) {
+std::uint64_t own_sequence(const at::Tensor& left, const at::Tensor& right, bool grad_mode, std::uint64_t thread) {
   std::uint64_t sequence = at::sequence_number::peek() - 1;
   if (!grad_mode) return sequence;
-  for (const at::Tensor* operand : {&call.right(), &call.left()}) {
+  for (const at::Tensor* operand : {&right, &left}) {
     const Node* maker = maker_of(*operand);
     if (maker != nullptr && maker->sequence_nr() == sequence && maker->thread_id() == thread) --sequence;
   }
@@ -46,8 +46,7 @@ std::int64_t input_rows(const Call& call, bool weight_is_left) {
 }
 
 Arithmetic arithmetic_of(const Call& call) {
-  const at::Tensor& operand = call.left();
-  return tap::arithmetic_of(operand.scalar_type(), operand.device().type(), call.op.formula->tf32);
+  return tap::arithmetic_of(call.left().scalar_type(), call.left().is_cuda(), call.op.formula->tf32);
 }
 
 void move_to_masked(Entry& entry, Share share) {
@@ -81,26 +80,54 @@ Recorder::~Recorder() {
   if (notes_ != nullptr) Notes::close(thread_);
 }
 
-void Recorder::record(Call& call) noexcept {
+[[gnu::flatten]] void Recorder::record(Call& call) noexcept {
   try {
     if (call.has_operands() && !is_sparse(call)) {
-      const bool grad_mode = c10::GradMode::is_enabled();
+      const bool grad_mode = visit_.grad_mode();
       Phase phase = call.op.formula->is_backward ? Phase::backward : Phase::forward;
       if (compiled != nullptr) compiled->follow(call);
-      if (visit_.follow(call, grad_mode)) {
-        call.node = visit_.node();
-        phase = visit_.phase_of(call, grad_mode);
+      const Note* note = nullptr;
+      if (visit_.follow()) {
+        if (call.op.formula->is_backward && is_builtin(*visit_.node())) call.node = visit_.node();
+        phase = visit_.phase_of(call);
+        note = visit_.note();
         if (compiled != nullptr && compiled->is_forward_work()) phase = Phase::recompute;
       }
       ++calls_;
-      if (phase == Phase::backward ? record_backward(call, grad_mode) : record_forward(call, phase, grad_mode)) return;
+      if (phase == Phase::backward ? record_backward(call, note, grad_mode) : record_forward(call, phase, grad_mode))
+        return;
     }
   } catch (...) {  // NOLINT(bugprone-empty-catch): it is reported below, and the job goes on
   }
   record_uncounted(call.op.name);
 }
 
-void Recorder::record_uncounted(const std::string& op) noexcept {
+[[gnu::flatten]] bool Recorder::record_if_plain(const at::Tensor& left, const at::Tensor& right,
+                                                const at::Tensor& result) noexcept {
+  if (attention != nullptr || compiled != nullptr) return false;
+  try {
+    const Arithmetic arithmetic = tap::arithmetic_of(left.scalar_type(), left.is_cuda(), Tf32Switch::matmul);
+    const std::int64_t flops = costs::dense_product(left, result);
+    if (visit_.follow()) {
+      if (!visit_.is_plain() || visit_.note()->masked.part != 0) return false;
+      outlet.add({visit_.note()->owner, arithmetic, Phase::backward, flops});
+    } else {
+      if (!visit_.grad_mode() || notes_ == nullptr || !notice.tracing.get()) return false;
+      const Owner owner = {weights.find(right), Relation::operand, classings.current().value};
+      if (owner.weight == kNoWeight) return false;
+      const std::uint64_t sequence = own_sequence(left, right, true, thread_);
+      if (notes_->has_room_for(sequence)) notes_->leave({sequence, {}, owner, masks.current().value}, 0);
+      outlet.add({.owner = owner, .arithmetic = arithmetic, .flops = flops, .rows = left.sizes().front()});
+      previous_weight_ = owner.weight;
+    }
+    ++calls_;
+    return true;
+  } catch (...) {
+    return false;
+  }
+}
+
+[[gnu::noinline]] void Recorder::record_uncounted(const std::string& op) noexcept {
   ++calls_;
   try {
     outlet.add_uncounted(&op, 1);
@@ -147,7 +174,7 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
     entry.no_grad = entry.flops;
   }
 
-  const std::uint64_t sequence = own_sequence(call, grad_mode, thread_);
+  const std::uint64_t sequence = own_sequence(call.left(), call.right(), grad_mode, thread_);
   Share masked;
   if (family == Family::product && attention != nullptr && !call.left().is_nested()) {
     masked = masked_share(Band::causal_if(attention->causal), call.mask, attention->queries, attention->keys);
@@ -162,8 +189,7 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
   return true;
 }
 
-bool Recorder::record_backward(Call& call, bool grad_mode) {
-  const Note* const note = call.node != nullptr ? visit_.note() : nullptr;
+bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
   Entry entry = {.arithmetic = arithmetic_of(call), .phase = Phase::backward};
   Share masked;
   if (note != nullptr) {
@@ -194,7 +220,8 @@ bool Recorder::record_backward(Call& call, bool grad_mode) {
     compiled->find_owner(call, operand.weight, operand.is_left, entry, outlet);
   }
   outlet.add(entry);
-  if (grad_mode) leave_note(call, entry, masked, own_sequence(call, grad_mode, thread_), grad_mode);
+  if (grad_mode)
+    leave_note(call, entry, masked, own_sequence(call.left(), call.right(), grad_mode, thread_), grad_mode);
   return true;
 }
 
@@ -207,7 +234,7 @@ Recorder::Operand Recorder::find_weight(const Call& call) {
   return {weights.trace(call.left()), true};
 }
 
-Share Recorder::recognise_attention(const Call& call, Entry& entry, std::uint64_t sequence) {
+[[gnu::noinline]] Share Recorder::recognise_attention(const Call& call, Entry& entry, std::uint64_t sequence) {
   const at::Tensor& left = call.left();
   if (left.is_nested() || left.dim() < 2 || call.result.dim() != left.dim() || entry.flops == 0) return {};
   const bool batched = left.dim() > 2;

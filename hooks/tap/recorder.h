@@ -31,7 +31,7 @@ class alignas(kCacheLine) Recorder {
   static Recorder& of_this_thread() { return current_ != nullptr ? *current_ : start(); }
 
   /// None if nobody counts, or inside an operator that is being counted.
-  static Recorder* if_counting() {
+  [[gnu::always_inline]] static Recorder* if_counting() {
     if (!notice.listening.get()) return nullptr;
     Recorder& recorder = of_this_thread();
     return recorder.inside_operator ? nullptr : &recorder;
@@ -41,6 +41,9 @@ class alignas(kCacheLine) Recorder {
 
   /// What has no known cost is booked as uncounted.
   void record(Call& call) noexcept;
+  /// A shorter way for most of what training runs: a dense matrix times a weight, and the gradients of that. False
+  /// if the product is anything else, and is left for record().
+  bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) noexcept;
   void record_uncounted(const std::string& op) noexcept;
 
   /// Says which module and shapes a failed call had.
@@ -65,11 +68,11 @@ class alignas(kCacheLine) Recorder {
   };
 
   Recorder();
-  static Recorder& start();
+  [[gnu::cold]] static Recorder& start();
 
   Classing apply_scopes(Call& call, Phase phase);
   bool record_forward(Call& call, Phase phase, bool grad_mode);
-  bool record_backward(Call& call, bool grad_mode);
+  bool record_backward(Call& call, const Note* note, bool grad_mode);
   Operand find_weight(const Call& call);
   Share recognise_attention(const Call& call, Entry& entry, std::uint64_t sequence);
   void leave_note(const Call& call, const Entry& entry, Share masked, std::uint64_t sequence, bool grad_mode);

@@ -53,6 +53,19 @@ const at::Tensor& first_of(const std::tuple<Results...>* results) {
   return std::get<0>(*results);
 }
 
+// Where the left operand of a product of two matrices stands. The right one follows it.
+template <class Op>
+constexpr std::optional<std::size_t> kLeftMatrix = std::nullopt;
+template <>
+constexpr std::optional<std::size_t> kLeftMatrix<ops::mm> = 0;
+template <>
+constexpr std::optional<std::size_t> kLeftMatrix<ops::addmm> = 1;
+
+inline bool is_dense_and_real(c10::DispatchKeySet keys) {
+  const c10::DispatchKeySet below = below_tap(keys);
+  return below == c10::DispatchKeySet(c10::DispatchKey::CPU) || below == c10::DispatchKeySet(c10::DispatchKey::CUDA);
+}
+
 template <class Op, class Signature = Op::schema>
 struct Kernel;
 
@@ -66,16 +79,27 @@ struct Kernel<Op, Result(Arguments...)> {
     if (recorder == nullptr) return Op::redispatch(below_tap(keys), std::forward<Arguments>(arguments)...);
 
     const Assigned inside(recorder->inside_operator, true);
-    const Argument views[] = {Argument(arguments)...};
     try {
-      Result result = Op::redispatch(below_tap(keys), std::forward<Arguments>(arguments)...);
-      Call call = {*op, views, first_of(&result)};
-      if (!is_rehearsal(keys, call.left())) recorder->record(call);
+      Result result = Op::redispatch(below_tap(keys), arguments...);
+      if constexpr (constexpr auto left = kLeftMatrix<Op>; left) {
+        const auto all = std::tie(arguments...);
+        if (is_dense_and_real(keys) && recorder->record_if_plain(get<*left>(all), get<*left + 1>(all), result))
+          return result;
+      }
+      record(*recorder, keys, first_of(&result), arguments...);
       return result;
     } catch (c10::Error& error) {
+      const Argument views[] = {Argument(arguments)...};
       recorder->explain(error, {*op, views, at::Tensor()});
       throw;
     }
+  }
+
+  [[gnu::noinline]] static void record(Recorder& recorder, c10::DispatchKeySet keys, const at::Tensor& result,
+                                       const Arguments&... arguments) {
+    const Argument views[] = {Argument(arguments)...};
+    Call call = {*op, views, result};
+    if (!is_rehearsal(keys, call.left())) recorder.record(call);
   }
 
   // In inference mode a dense matmul gets here too, on its way to mm or bmm.

@@ -1,25 +1,6 @@
 #include "hooks/tap/visit.h"
 
-#include <ATen/SavedTensorHooks.h>
-#include <c10/core/AutogradState.h>
-#include <c10/util/hash.h>
-#include <torch/csrc/autograd/graph_task.h>
-
-#include "hooks/tap/graph.h"
-
 namespace apex_hooks::tap {
-namespace {
-
-// Python's checkpoint without re-entry runs its forward again under hooks that catch the saved tensors.
-std::size_t saved_tensor_hooks() { return at::SavedTensorDefaultHooks::get_tls_state().stack.size(); }
-
-// Only there is forward-mode differentiation switched off as well.
-bool in_python_function_forward() {
-  const auto& state = c10::AutogradState::get_tls_state();
-  return !state.get_fw_grad_mode() && !state.get_inference_mode();
-}
-
-}  // namespace
 
 std::uint16_t signature_of(const Call& call) {
   std::uint64_t hash = 0;
@@ -31,44 +12,31 @@ std::uint16_t signature_of(const Call& call) {
   return static_cast<std::uint16_t>(hash * 0x9E3779B97F4A7C15ULL >> 48);
 }
 
-bool Visit::follow(const Call& call, bool grad_mode) {
-  const int task = torch::autograd::get_current_graph_task_id();
-  if (task < 0) return false;
-  const Node* const node = torch::autograd::get_current_node().get();  // the engine holds it while it runs
-  if (node == nullptr) return false;
-  if (node == node_ && task == task_ && node->sequence_nr() == sequence_) return true;
-
-  if (task != task_) keeps_graph_ = torch::autograd::get_current_graph_task_keep_graph();
-  node_ = node;
-  task_ = task;
-  sequence_ = node->sequence_nr();
-  enter(call, grad_mode);
-  return true;
+void Visit::open_notes_of(std::uint64_t thread) {
+  forward_thread_ = thread;
+  forward_notes_ = Notes::of(thread);
 }
 
-void Visit::enter(const Call& call, bool grad_mode) {
-  has_note_ = is_checkpoint_ = recomputing_ = false;
+Phase Visit::phase_of(const Call& call) {
+  if (std::exchange(is_new_, false)) enter(call);
+  return !call.op.formula->is_backward && runs_forward_again() ? Phase::recompute : Phase::backward;
+}
+
+void Visit::enter(const Call& call) {
+  is_checkpoint_ = recomputing_ = false;
   surroundings_.reset();
-  if (node_->thread_id() != forward_thread_ || forward_notes_ == nullptr) {
-    forward_thread_ = node_->thread_id();
-    forward_notes_ = Notes::of(forward_thread_);
-  }
-  if (forward_notes_ == nullptr || !forward_notes_->read(sequence_, !keeps_graph_, read_)) return;
-  has_note_ = !read_.note.tentative || !is_builtin(*node_);
   if (!has_custom_note()) return;
+  has_note_ = !is_builtin(*node_);
+  if (!has_note_) return;
   // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
   // is inside another Function, whose number the note then has.
-  is_checkpoint_ = signature_of(call) == read_.note.signature && (grad_mode || read_.note.sequence != sequence_);
+  is_checkpoint_ = signature_of(call) == read_.note.signature && (grad_mode() || read_.note.sequence != sequence_);
   hooks_at_start_ = saved_tensor_hooks();
 }
 
-Phase Visit::phase_of(const Call& call, bool grad_mode) const {
-  return !call.op.formula->is_backward && runs_forward_again(grad_mode) ? Phase::recompute : Phase::backward;
-}
-
-bool Visit::runs_forward_again(bool grad_mode) const {
+bool Visit::runs_forward_again() const {
   if (is_checkpoint_ && saved_tensor_hooks() >= hooks_at_start_) return true;
-  if (!grad_mode) return in_python_function_forward() && saved_tensor_hooks() > 0;
+  if (!grad_mode()) return in_python_function_forward() && saved_tensor_hooks() > 0;
   // Gradients are also on in a backward that creates a graph. That keeps the old graph, except under functorch.
   const bool is_derivative = has_note_ && !read_.note.tentative;
   return saved_tensor_hooks() > 0 || (!keeps_graph_ && !is_derivative);

@@ -4,7 +4,12 @@
 #include <cstdint>
 #include <memory>
 
+#include <ATen/SavedTensorHooks.h>
+#include <c10/core/AutogradState.h>
+#include <torch/csrc/autograd/graph_task.h>
+
 #include "hooks/tap/call.h"
+#include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
 
@@ -14,12 +19,17 @@ std::uint16_t signature_of(const Call& call);
 /// One run of an autograd node on this thread.
 class Visit {
  public:
+  bool grad_mode() const { return autograd_.get_grad_mode(); }
+
   /// False outside backward. Otherwise this is now the visit of the running node.
-  bool follow(const Call& call, bool grad_mode);
+  bool follow();
 
-  Phase phase_of(const Call& call, bool grad_mode) const;
+  Phase phase_of(const Call& call);
 
-  const torch::autograd::Node* node() const { return node_; }
+  /// Whether this is an ATen operator's own derivative in an ordinary backward, where every product is a gradient.
+  bool is_plain() const { return has_note_ && !read_.note.tentative && !grad_mode() && !in_python_function_forward(); }
+
+  const Node* node() const { return node_; }
 
   /// What the node's forward operator left. For a custom Function, that is the first operator that it ran.
   const Note* note() const { return has_note_ ? &read_.note : nullptr; }
@@ -40,11 +50,18 @@ class Visit {
   bool starts_recompute() { return !std::exchange(recomputing_, true); }
 
  private:
-  void enter(const Call& call, bool grad_mode);
-  bool runs_forward_again(bool grad_mode) const;
+  [[gnu::cold]] void open_notes_of(std::uint64_t thread);
+  void enter(const Call& call);
+  bool runs_forward_again() const;
   bool has_custom_note() const { return has_note_ && read_.note.tentative != 0; }
 
-  const torch::autograd::Node* node_ = nullptr;
+  // Python's checkpoint without re-entry runs its forward again under hooks that catch the saved tensors.
+  static std::size_t saved_tensor_hooks() { return at::SavedTensorDefaultHooks::get_tls_state().stack.size(); }
+  // Only there is forward-mode differentiation switched off as well.
+  bool in_python_function_forward() const { return !autograd_.get_fw_grad_mode() && !autograd_.get_inference_mode(); }
+
+  const c10::AutogradState& autograd_ = c10::AutogradState::get_tls_state();
+  const Node* node_ = nullptr;
   std::uint64_t sequence_ = 0;
   int task_ = -1;
   bool keeps_graph_ = false;
@@ -52,6 +69,7 @@ class Visit {
   Notes::Reader read_;
   bool has_note_ = false;
 
+  bool is_new_ = false;         // what follows is still the last visit's
   bool is_checkpoint_ = false;  // a custom Function that is running its forward again
   std::size_t hooks_at_start_ = 0;
   bool recomputing_ = false;
@@ -60,5 +78,24 @@ class Visit {
   std::uint64_t forward_thread_ = 0;
   std::shared_ptr<Notes> forward_notes_;
 };
+
+inline bool Visit::follow() {
+  const int task = torch::autograd::get_current_graph_task_id();
+  if (task < 0) return false;
+  const Node* const node = torch::autograd::get_current_node().get();  // the engine holds it while it runs
+  if (node == nullptr) return false;
+  if (node == node_ && task == task_ && node->sequence_nr() == sequence_) return true;
+
+  if (task != task_) [[unlikely]] {
+    keeps_graph_ = torch::autograd::get_current_graph_task_keep_graph();
+  }
+  node_ = node;
+  task_ = task;
+  sequence_ = node->sequence_nr();
+  is_new_ = true;
+  if (node->thread_id() != forward_thread_ || forward_notes_ == nullptr) open_notes_of(node->thread_id());
+  has_note_ = forward_notes_ != nullptr && forward_notes_->read(sequence_, !keeps_graph_, read_);
+  return true;
+}
 
 }  // namespace apex_hooks::tap

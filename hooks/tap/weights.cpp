@@ -29,24 +29,8 @@ struct Holdings {
   Regions marked = {};
 };
 
-// Storages are hashed into buckets. A bucket's stamp is 0 while it is empty, which rules out nearly every activation
-// with one load, and otherwise changes with its contents, which tells a thread if an answer it has kept still holds.
-constexpr int kBucketBits = 14;
-constinit std::array<Published<std::uint32_t>, 1U << kBucketBits> stamps;
-
-std::size_t bucket_of(const c10::StorageImpl* storage) {
-  return reinterpret_cast<std::uintptr_t>(storage) * 0x9E3779B97F4A7C15ULL >> (64 - kBucketBits);
-}
-
 // Sweeping when a table has doubled keeps it near the size of what is alive, at a constant cost for each insertion.
 std::size_t next_sweep(std::size_t size) { return 2 * size + 16; }
-
-inline Place place_of(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
-  if (storage == nullptr || impl.is_nested()) return {};
-  return {storage, impl.storage_offset() * static_cast<std::int64_t>(impl.itemsize())};
-}
 
 std::int64_t bytes_spanned(const at::Tensor& tensor) {
   std::int64_t elements = 1;
@@ -153,20 +137,6 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight) {
   marked[begin] = {.end = end, .weight = weight};
 }
 
-WeightId WeightFinder::find(const at::Tensor& tensor) {
-  const c10::StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-  if (const std::uint32_t stamp = stamps[bucket_of(storage)].get(); stamp != 0) {
-    const Place place = place_of(tensor);
-    const auto kept = answers_.find(place);
-    const WeightId weight =
-        kept != answers_.end() && kept->second.stamp == stamp ? kept->second.weight : ask_registry(place);
-    if (weight != kNoWeight) return weight;
-  }
-  if (conversions_.empty()) return kNoWeight;
-  const auto conversion = conversions_.find(storage);
-  return conversion != conversions_.end() ? conversion->second.weight : kNoWeight;
-}
-
 WeightId WeightFinder::trace(const at::Tensor& tensor) {
   constexpr int kLongestChain = 8;  // gather, slice, view, cast, transpose, and some to spare
   const Node* node = maker_of(tensor);
@@ -194,6 +164,11 @@ void WeightFinder::saw_conversion(const at::Tensor& target, const at::Tensor& so
     sweep_conversions_at_ = next_sweep(conversions_.size());
   }
   conversions_[storage] = {weak_storage(target), weight};
+}
+
+WeightId WeightFinder::converted_from(const c10::StorageImpl* storage) {
+  const auto conversion = conversions_.find(storage);
+  return conversion != conversions_.end() ? conversion->second.weight : kNoWeight;
 }
 
 WeightId WeightFinder::ask_registry(Place place) {

@@ -4,18 +4,17 @@
 // address cannot be given to another storage, so nothing inherits an identity by chance.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <utility>
 
+#include <ATen/core/TensorBody.h>
 #include <c10/core/StorageImpl.h>
 #include <c10/util/flat_hash_map.h>
 
 #include "hooks/tap/entry.h"
-
-namespace at {
-class Tensor;
-}
+#include "hooks/tap/sharing.h"
 
 namespace apex_hooks::tap {
 
@@ -26,6 +25,22 @@ struct Place {
 
   bool operator==(const Place&) const = default;
 };
+
+inline Place place_of(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+  if (storage == nullptr || impl.is_nested()) return {};
+  return {storage, impl.storage_offset() * static_cast<std::int64_t>(impl.itemsize())};
+}
+
+// Storages are hashed into buckets. A bucket's stamp is 0 while it is empty, which rules out nearly every activation
+// with one load, and otherwise changes with its contents, which tells a thread if an answer it has kept still holds.
+inline constexpr int kBucketBits = 14;
+inline constinit std::array<Published<std::uint32_t>, 1U << kBucketBits> stamps;
+
+inline std::size_t bucket_of(const c10::StorageImpl* storage) {
+  return reinterpret_cast<std::uintptr_t>(storage) * 0x9E3779B97F4A7C15ULL >> (64 - kBucketBits);
+}
 
 struct BoundWeight {
   Place place;
@@ -41,7 +56,17 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight);
 class WeightFinder {
  public:
   /// By its storage.
-  WeightId find(const at::Tensor& tensor);
+  WeightId find(const at::Tensor& tensor) {
+    const c10::StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+    if (const std::uint32_t stamp = stamps[bucket_of(storage)].get(); stamp != 0) {
+      const Place place = place_of(tensor);
+      const auto kept = answers_.find(place);
+      const WeightId weight =
+          kept != answers_.end() && kept->second.stamp == stamp ? kept->second.weight : ask_registry(place);
+      if (weight != kNoWeight) return weight;
+    }
+    return conversions_.empty() ? kNoWeight : converted_from(storage);
+  }
 
   /// Through the autograd graph, for a tensor that was made from one weight and nothing else, as a gathered one is.
   WeightId trace(const at::Tensor& tensor);
@@ -62,7 +87,8 @@ class WeightFinder {
     WeightId weight = kNoWeight;
   };
 
-  [[gnu::noinline]] WeightId ask_registry(Place place);
+  [[gnu::cold]] WeightId ask_registry(Place place);
+  WeightId converted_from(const c10::StorageImpl* storage);
 
   ska::flat_hash_map<Place, Answer, PlaceHash> answers_;
   ska::flat_hash_map<const c10::StorageImpl*, Conversion> conversions_;

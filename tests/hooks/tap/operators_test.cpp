@@ -95,7 +95,7 @@ TEST(Operators, K3ArithmeticFollowsWhatIsMultiplied) {
 
 TEST(Operators, K3EachLibraryHasItsOwnTf32Switch) {
   using tap::Tf32Switch;
-  const auto on_gpu = [](Tf32Switch tf32) { return tap::arithmetic_of(at::kFloat, at::kCUDA, tf32); };
+  const auto on_gpu = [](Tf32Switch tf32) { return tap::arithmetic_of(at::kFloat, /*on_cuda=*/true, tf32); };
   EXPECT_EQ(on_gpu(Tf32Switch::matmul), Arithmetic::fp32);
   EXPECT_EQ(on_gpu(Tf32Switch::convolution), Arithmetic::tf32);
   EXPECT_EQ(on_gpu(Tf32Switch::rnn), Arithmetic::tf32);
@@ -105,7 +105,7 @@ TEST(Operators, K3EachLibraryHasItsOwnTf32Switch) {
   EXPECT_EQ(on_gpu(Tf32Switch::matmul), Arithmetic::tf32);
   EXPECT_EQ(on_gpu(Tf32Switch::convolution), Arithmetic::fp32);
   EXPECT_EQ(on_gpu(Tf32Switch::rnn), Arithmetic::fp32);
-  EXPECT_EQ(tap::arithmetic_of(at::kFloat, at::kCPU, Tf32Switch::matmul), Arithmetic::fp32);
+  EXPECT_EQ(tap::arithmetic_of(at::kFloat, /*on_cuda=*/false, Tf32Switch::matmul), Arithmetic::fp32);
 }
 
 TEST(Operators, O1GroupedConvolution) {
