@@ -116,7 +116,8 @@ Recorder::~Recorder() {
       const Owner owner = {weights.find(right), Relation::operand, classings.current().value};
       if (owner.weight == kNoWeight) return false;
       const std::uint64_t sequence = own_sequence(left, right, true, thread_);
-      if (notes_->has_room_for(sequence)) notes_->leave({sequence, {}, owner, masks.current().value}, 0);
+      if (sequence != kNoSequence && notes_->has_room_for(sequence))
+        notes_->leave({sequence, {}, owner, masks.current().value}, 0);
       outlet.add({.owner = owner, .arithmetic = arithmetic, .flops = flops, .rows = left.sizes().front()});
       previous_weight_ = owner.weight;
     }

@@ -5,6 +5,7 @@
 #include <limits>
 #include <utility>
 
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <sys/resource.h>
 
@@ -37,7 +38,7 @@ std::function<double()> seconds_blocked_in(const MpiActivity* mpi) {
 }  // namespace
 
 Recorder::Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
-                   std::function<void(Sample)> emit)
+                   std::function<void(Sample&&)> emit)
     : options_(options),
       grid_(std::move(grid)),
       rank_(rank),
@@ -70,17 +71,22 @@ void Recorder::book_work() {
     paused_flops_[clock_.name_of(*pause_)] += static_cast<WideCount>(flops.model()) + flops.recompute + flops.duplicate;
   } else {
     open_.flops += flops;
-    open_.flops.no_grad -= std::min<WideCount>(open_.flops.no_grad, meter_.no_grad_withdrawn());
+    open_.flops.no_grad -= std::min(open_.flops.no_grad, meter_.no_grad_withdrawn());
     open_.at_peak += seconds_at_peak(tally, binding_.peaks);
-    open_.mpi_calls += mpi.calls - mpi_so_far_.calls;
-    open_.mpi_bytes += mpi.bytes - mpi_so_far_.bytes;
-    open_.mpi_seconds += static_cast<double>(mpi.nanoseconds - mpi_so_far_.nanoseconds) * 1e-9;
+    open_.mpi.calls += mpi.calls - mpi_so_far_.calls;
+    open_.mpi.bytes += mpi.bytes - mpi_so_far_.bytes;
+    open_.mpi.nanoseconds += mpi.nanoseconds - mpi_so_far_.nanoseconds;
   }
   mpi_so_far_ = mpi;
 
   const bool paused = clock_.kind_of(clock_.current()) == StepClock::Kind::pause;
   if (paused != pause_.has_value()) meter_.set_paused(paused);
   pause_ = paused ? std::optional(clock_.current()) : std::nullopt;
+}
+
+Sample& Recorder::extras() {
+  if (!open_.extras) open_.extras = std::make_unique<Sample>();
+  return *open_.extras;
 }
 
 void Recorder::missed(std::string_view what) {
@@ -91,7 +97,7 @@ void Recorder::missed(std::string_view what) {
 }
 
 void Recorder::sight(const std::string& kind, const std::string& key, std::string message) {
-  sight_in(open_, key, {kind, step_, rank_, std::move(message)});
+  sight_in(extras(), key, {kind, step_, rank_, std::move(message)});
 }
 
 void Recorder::sight_in(Sample& sample, const std::string& key, Sighting sighting) {
@@ -120,18 +126,12 @@ std::string Recorder::describe_hang() const {
 bool Recorder::end_step(const StepInput& input) {
   book_work();
   meter_.close_step();
-  Ended& ended = ended_.emplace_back(Ended{std::move(open_), input, declares_waits_});
-  open_ = {};
   const bool device_is_free = clock_.end_step();
-
-  Sample& sample = ended.sample;
-  sample.first_step = sample.last_step = step_++;
-  sample.ended = unix_time();
-  sample.devices = binding_.devices;
-  sample.tokens = Amount::of(input.tokens, grid_);
-  if (grid_.place(kContext) == 0) sample.samples = Amount::of(input.samples, grid_);  // the rest hold parts of them
-  if (sample.last_step == options_.first_step && !options_.model_config.empty()) {
-    sample.first = {sample.tokens, sample.samples, sample.flops.masked, work_by_module(meter_.by_weight())};
+  if (device_is_free) look_for_replaced_weight();
+  Ended& ended = ended_.emplace_back(
+      Ended{std::exchange(open_, {}), input, step_++, unix_time(), binding_.devices, declares_waits_});
+  if (ended.step == options_.first_step && !options_.model_config.empty()) [[unlikely]] {
+    first_modules_ = work_by_module(meter_.by_weight());
   }
   if (!device_is_free) return false;
   if (input.loss_on_device != nullptr) {
@@ -139,46 +139,65 @@ bool Recorder::end_step(const StepInput& input) {
     readback.start(*input.loss_on_device);
     ended.loss = std::move(readback);
   }
-  watch_weights(ended);
+  if (const auto slice = binding_.rotation.slice_for(ended.step)) take_imprint(*slice, ended);
   return true;
 }
 
-void Recorder::watch_weights(Ended& ended) {
+void Recorder::look_for_replaced_weight() {
   if (binding_.weights.empty()) return;
-  Sample& sample = ended.sample;
   const auto& [name, view] = binding_.weights[next_weight_++ % binding_.weights.size()];
-  if (view.was_replaced()) {
-    sight_in(sample, "rebind",
-             {"rebind", sample.last_step, rank_,
-              fmt::format("{} was replaced or moved after attach(), so the checks and counts are of other weights: "
-                          "call hooks.rebind(model) after such a change",
-                          name)});
+  if (view.was_replaced()) [[unlikely]] {
+    sight("rebind", "rebind",
+          fmt::format("{} was replaced or moved after attach(), so the checks and counts are of other weights: "
+                      "call hooks.rebind(model) after such a change",
+                      name));
   }
+}
 
-  const auto slice = binding_.rotation.slice_for(sample.last_step);
-  if (!slice) return;
-  const Binding::Weight& weight = binding_.weights[slice->weight];
-  Imprint imprint{.step = sample.last_step, .shard = slice->shard, .tensor = weight.name, .rank = rank_};
+void Recorder::take_imprint(const Rotation::Slice& slice, Ended& ended) {
+  const Binding::Weight& weight = binding_.weights[slice.weight];
+  Imprint imprint{.step = ended.step, .shard = slice.shard, .tensor = weight.name, .rank = rank_};
   Readback readback = take_spare(spare_slices_);
-  const WeightView::Read read = weight.view.read(slice->start, slice->bytes, imprint.hash, readback);
+  const WeightView::Read read = weight.view.read(slice.start, slice.bytes, imprint.hash, readback);
   if (read == WeightView::Read::started) ended.slice = std::move(readback);
-  if (read != WeightView::Read::impossible) sample.imprints.push_back(std::move(imprint));
+  if (read != WeightView::Read::impossible) ended.imprint = std::move(imprint);
 }
 
 bool Recorder::poll() {
-  for (; !ended_.empty(); ended_.pop_front()) {
-    Ended& ended = ended_.front();
-    if (!ended.times) ended.times = clock_.poll();
-    if (!ended.times || (ended.loss && !ended.loss->is_ready()) || (ended.slice && !ended.slice->is_ready()))
-      return false;
-    complete(ended);
+  auto next = ended_.begin();
+  const auto drop_completed = c10::make_scope_exit([&] { ended_.erase(ended_.begin(), next); });
+  while (next != ended_.end()) {
+    if (!oldest_times_) oldest_times_ = clock_.poll();
+    const auto is_on_its_way = [](const std::optional<Readback>& copy) { return copy && !copy->is_ready(); };
+    if (!oldest_times_ || is_on_its_way(next->loss) || is_on_its_way(next->slice)) return false;
+    complete(*next++, *std::exchange(oldest_times_, std::nullopt));
   }
   clock_.poll();  // the marks of the open step
   return clock_.is_drained();
 }
 
-void Recorder::complete(Ended& ended) {
-  Sample& sample = ended.sample;
+Sample Recorder::sample_of(Ended& ended) {
+  const auto& [flops, at_peak, mpi, extras] = ended.draft;
+  Sample sample = extras ? std::move(*extras) : Sample{};
+  sample.first_step = sample.last_step = ended.step;
+  sample.ended = ended.time;
+  sample.devices = ended.devices;
+  sample.tokens = Amount::of(ended.input.tokens, grid_);
+  // The other ranks along `context` hold parts of the same samples.
+  if (grid_.place(kContext) == 0) sample.samples = Amount::of(ended.input.samples, grid_);
+  sample.flops += flops;
+  sample.at_peak = at_peak;
+  sample.mpi_calls = mpi.calls;
+  sample.mpi_bytes = mpi.bytes;
+  sample.mpi_seconds = static_cast<double>(mpi.nanoseconds) * 1e-9;
+  if (ended.imprint) sample.imprints.push_back(std::move(*ended.imprint));
+  if (first_modules_)
+    sample.first = {sample.tokens, sample.samples, sample.flops.masked, *std::exchange(first_modules_, std::nullopt)};
+  return sample;
+}
+
+void Recorder::complete(Ended& ended, StepTimes times) {
+  Sample sample = sample_of(ended);
   if (ended.loss) ended.input.loss = spare_losses_.emplace_back(std::move(*ended.loss)).number();
   if (ended.slice)
     sample.imprints.front().hash = fingerprint_bytes(spare_slices_.emplace_back(std::move(*ended.slice)).bytes());
@@ -192,10 +211,10 @@ void Recorder::complete(Ended& ended) {
     }
   }
 
-  sample.seconds = sample.rank_seconds = std::max(ended.times->seconds, 0.0);
+  sample.seconds = sample.rank_seconds = std::max(times.seconds, 0.0);
   sample.slowest_rank = rank_;
-  sample.waiting = std::min(ended.times->waiting, sample.seconds);
-  sample.phases = std::move(ended.times->phases);
+  sample.waiting = std::min(times.waiting, sample.seconds);
+  sample.phases = std::move(times.phases);
   sample.ranks_seeing_mpi = mpi_ != nullptr ? 1 : 0;
   if (ended.declares_waits || sample.waiting > 0) {
     const double busy = sample.seconds - sample.waiting;
@@ -231,7 +250,7 @@ Farewell Recorder::finish() {
                     .uncounted = meter_.uncounted(),
                     .unread_masks = meter_.unread_masks()};
   farewell.totals.devices = binding_.devices;
-  farewell.totals.sightings = open_.sightings;
+  farewell.totals.sightings = extras().sightings;
   for (const auto& [name, elements] : binding_.counted_here) farewell.modules[name].parameters = elements;
   for (const auto& [name, seconds] : clock_.pauses()) farewell.pauses[name] = {seconds, paused_flops_[name]};
   return farewell;

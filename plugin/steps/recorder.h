@@ -1,9 +1,9 @@
 // Turns one rank's steps into samples. Nothing here waits or talks to another rank.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,7 +31,7 @@ class Recorder {
  public:
   /// `emit` gets a sample for every `options.every` steps, once the device has finished them. `mpi` may be null.
   Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
-           std::function<void(Sample)> emit);
+           std::function<void(Sample&&)> emit);
 
   Meter& meter() { return meter_; }
   StepClock& clock() { return clock_; }
@@ -42,11 +42,11 @@ class Recorder {
 
   void open(StepClock::Label label);
   void close(StepClock::Label label);
-  void log(std::string_view name, double value) { open_.metrics[std::string(name)] += Mean::of(value); }
+  void log(std::string_view name, double value) { extras().metrics[std::string(name)] += Mean::of(value); }
   void missed(std::string_view what);
 
   /// It reaches rank 0 with the open step.
-  void post(std::string letter) { open_.letters.push_back(std::move(letter)); }
+  void post(std::string letter) { extras().letters.push_back(std::move(letter)); }
 
   /// For a rank that learns its number only during its first step.
   void renumber(int rank) { rank_ = totals_.slowest_rank = rank; }
@@ -70,24 +70,38 @@ class Recorder {
   Farewell finish();
 
  private:
-  // A step that has ended on the host.
-  struct Ended {
-    Sample sample;
-    StepInput input;
-    bool declares_waits = false;
-    std::optional<StepTimes> times = {};
-    std::optional<Readback> loss = {};
-    std::optional<Readback> slice = {};
-  };
   struct MpiTotals {
     std::int64_t calls = 0;
     std::int64_t bytes = 0;
     std::int64_t nanoseconds = 0;
   };
+  // What a step leaves until it is completed. Making a whole sample here, with cold caches, would cost more than the
+  // rest.
+  struct Draft {
+    Flops flops;
+    AtPeak at_peak;
+    MpiTotals mpi;
+    std::unique_ptr<Sample> extras;  // what few steps have, such as metrics and sightings
+  };
+  // A step that has ended on the host.
+  struct Ended {
+    Draft draft;
+    StepInput input;
+    std::int64_t step = 0;
+    double time = 0;
+    double devices = 0;
+    bool declares_waits = false;
+    std::optional<Readback> loss = {};
+    std::optional<Readback> slice = {};
+    std::optional<Imprint> imprint = {};
+  };
 
+  Sample& extras();
   void book_work();
-  void watch_weights(Ended& ended);
-  void complete(Ended& ended);
+  void look_for_replaced_weight();
+  void take_imprint(const Rotation::Slice& slice, Ended& ended);
+  Sample sample_of(Ended& ended);
+  void complete(Ended& ended, StepTimes times);
   void emit_window();
   void sight_in(Sample& sample, const std::string& key, Sighting sighting);
 
@@ -95,13 +109,13 @@ class Recorder {
   Grid grid_;
   int rank_;
   MpiActivity* mpi_;
-  std::function<void(Sample)> emit_;
+  std::function<void(Sample&&)> emit_;
   Meter meter_;
   StepClock clock_;
   Binding binding_;
 
   std::int64_t step_;
-  Sample open_;
+  Draft open_;
   std::optional<StepClock::Label> pause_;
   bool declares_waits_ = false;
   bool has_missed_ = false;
@@ -110,7 +124,9 @@ class Recorder {
   RateLimit rate_limit_;
   std::optional<Sighting> latest_sighting_;
 
-  std::deque<Ended> ended_;
+  std::vector<Ended> ended_;
+  std::optional<StepTimes> oldest_times_;  // of the first of those, while its copies are on their way
+  std::optional<WorkByModule> first_modules_;
   std::vector<Readback> spare_losses_;
   std::vector<Readback> spare_slices_;
   std::optional<Sample> window_;
