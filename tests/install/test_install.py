@@ -77,6 +77,12 @@ def test_every_library_links_beside_the_users_own_torch(prefix, configure, succe
     build_and_run_ranks()
 
 
+def test_a_project_finds_the_build_folder_as_it_does_under_launch_env(configure, succeed, build_and_run_ranks):
+    succeed(*configure("job"))  # ctest too has the build's bin/ on PATH
+    build_and_run_ranks()
+    assert str(BUILD / "lib") in succeed("ldd", "build/ranks")
+
+
 def test_the_estimators_need_neither_libtorch_nor_mpi(prefix, configure, succeed):
     without = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("LibTorch", "MPI", "Boost")]
     succeed(*configure("estimators", f"-DCMAKE_PREFIX_PATH={prefix}", *without))
