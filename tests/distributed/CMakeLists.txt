@@ -18,6 +18,9 @@ function(group_suite_under_mpirun name ranks)
   set_tests_properties(${name} PROPERTIES TIMEOUT 180)
 endfunction()
 
+apex_hooks_test_program(pmpi_test SOURCES pmpi_test.cpp LIBRARIES apex_hooks_pmpi GTest::gtest_main)
+apex_hooks_register_test(pmpi_test COMMAND mpirun --timeout 60 -np 3 $<TARGET_FILE:pmpi_test> --gtest_brief=1)
+
 group_suite_under_mpirun(mpi_group_test 7 SOURCES plain_mpi.cpp)
 if(APEX_HOOKS_WITH_NCCL)
   set(nccl_group ${PROJECT_SOURCE_DIR}/distributed/nccl/nccl_group.cpp)
