@@ -22,7 +22,8 @@ target_link_libraries(apex_hooks_distributed
   PRIVATE xxHash::headers)
 
 if(APEX_HOOKS_WITH_MPI)
-  target_sources(apex_hooks_distributed PRIVATE mpi/mailbox.cpp mpi/mpi_group.cpp mpi/roll_call.cpp mpi/runtime.cpp)
+  target_sources(apex_hooks_distributed PRIVATE
+    mpi/duplicate.cpp mpi/hangup.cpp mpi/mailbox.cpp mpi/mpi_group.cpp mpi/roll_call.cpp mpi/runtime.cpp)
   target_link_libraries(apex_hooks_distributed PUBLIC MPI::MPI_CXX)
 
   add_library(apex_hooks_pmpi SHARED pmpi/wrappers.cpp)

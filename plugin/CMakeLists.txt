@@ -1,7 +1,7 @@
 add_subdirectory(records)
 
 # The part that needs no LibTorch, which `apex-hooks check` uses too.
-add_library(apex_hooks_checks STATIC options.cpp checks/inspector.cpp checks/job_checks.cpp)
+add_library(apex_hooks_checks STATIC options.cpp checks/inspector.cpp checks/job_checks.cpp checks/uncaught.cpp)
 target_include_directories(apex_hooks_checks PUBLIC include)
 target_compile_definitions(apex_hooks_checks PRIVATE APEX_HOOKS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(apex_hooks_checks PUBLIC apex_hooks_distributed apex_hooks_records Boost::program_options)

@@ -9,6 +9,7 @@
 #include <apex_hooks/program_options.h>
 
 #include "common/names.h"
+#include "plugin/checks/uncaught.h"
 
 namespace apex_hooks {
 namespace {
@@ -93,20 +94,23 @@ constexpr Flag kFlags[] = {
     {"apex-quiet", nullptr, "print only warnings and failures", [](Options& o, Text t) { o.quiet = yes_or_no(t); }},
 };
 
+[[noreturn]] void refuse(const Finding& finding) {
+  exit_on_uncaught_check_error();
+  throw CheckError(finding);
+}
+
 void read(const Flag& flag, const std::string& source, const std::string& text, Options& options) {
   try {
     flag.read(options, text);
   } catch (const Expected& expected) {
-    throw CheckError(
-        {.what = "wrong value for " + source, .expected = expected.what, .got = fmt::format("'{}'", text)});
+    refuse({.what = "wrong value for " + source, .expected = expected.what, .got = fmt::format("'{}'", text)});
   }
 }
 
-[[noreturn]] void throw_unknown(const std::string& word) {
+[[noreturn]] void refuse_unknown(const std::string& word) {
   std::vector<std::string> names;
   for (const Flag& flag : kFlags) names.push_back(fmt::format("--{}", flag.name));
-  throw CheckError(
-      {.what = "unknown flag " + word, .fix = fmt::format("did you mean {}?", nearest_names(word, names).front())});
+  refuse({.what = "unknown flag " + word, .fix = fmt::format("did you mean {}?", nearest_names(word, names).front())});
 }
 
 }  // namespace
@@ -158,7 +162,7 @@ Options Options::parse(int& argc, char** argv) {
     }
     const std::string name = word.substr(0, word.find('='));
     const Flag* flag = std::ranges::find(kFlags, name.substr(2), &Flag::name);
-    if (flag == std::end(kFlags)) throw_unknown(name);
+    if (flag == std::end(kFlags)) refuse_unknown(name);
     ours.push_back(word);
     if (flag->value_name != nullptr && name == word && i + 1 < argc) ours.emplace_back(argv[++i]);
   }
@@ -167,7 +171,7 @@ Options Options::parse(int& argc, char** argv) {
   try {
     po::store(po::command_line_parser(ours).options(options_description()).run(), values);
   } catch (const po::error& error) {
-    throw CheckError(error.what());
+    refuse({.what = error.what()});
   }
   Options options = options_from(values);
   std::ranges::copy(theirs, argv);

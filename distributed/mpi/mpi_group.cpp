@@ -3,31 +3,19 @@
 #include <cstdlib>
 #include <vector>
 
-#include <fmt/format.h>
-
+#include <apex_hooks/finding.h>
 #include <apex_hooks/mpi.h>
 
-#include "common/clock.h"
 #include "distributed/group.h"
 #include "distributed/launcher.h"
+#include "distributed/mpi/communicator.h"
+#include "distributed/mpi/duplicate.h"
 #include "distributed/mpi/mailbox.h"
 #include "distributed/mpi/roll_call.h"
 #include "distributed/mpi/runtime.h"
 
 namespace apex_hooks {
 namespace {
-
-int rank_in(MPI_Comm communicator) {
-  int rank = 0;
-  MPI_Comm_rank(communicator, &rank);
-  return rank;
-}
-
-int size_of(MPI_Comm communicator) {
-  int size = 0;
-  MPI_Comm_size(communicator, &size);
-  return size;
-}
 
 Access allowed_access() {
   int level = MPI_THREAD_SINGLE;
@@ -46,14 +34,7 @@ class MpiGroup final : public Group {
   MpiGroup(MPI_Comm job, double timeout_seconds) : access_(allowed_access()), rank_(rank_in(job)), size_(size_of(job)) {
     try_closing_all();
     call_the_roll(job, timeout_seconds);
-    MPI_Comm own = MPI_COMM_NULL;
-    MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(MPI_Comm_idup(job, &own, &request));
-    // Rank 0 gives up first, so that the message is printed once unless rank 0 is the one missing.
-    if (!await(now() + timeout_seconds + std::min(rank_, 2), [&] { return is_done(request); })) {
-      abort_job(job, {.what = fmt::format("not every rank attached within {} s", timeout_seconds),
-                      .fix = "give every rank --apex-hooks, or raise --apex-timeout"});
-    }
+    MPI_Comm own = duplicate(job, *this, timeout_seconds);
     MPI_Comm_set_errhandler(own, MPI_ERRORS_RETURN);
     mailbox_ = std::make_shared<Mailbox>(own);
     *at_finalize_ = [this] {

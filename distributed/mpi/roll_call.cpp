@@ -12,10 +12,12 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include <apex_hooks/finding.h>
+
 #include "common/clock.h"
 #include "distributed/group.h"
 #include "distributed/launcher.h"
-#include "distributed/rank_set.h"
+#include "distributed/mpi/communicator.h"
 #include "distributed/tree.h"
 
 namespace apex_hooks {
@@ -112,28 +114,29 @@ void abort_if_any_absent(MPI_Comm job, const NoticeBoard& board, int rank, int s
       return;
     }
   }
-  if (absent.empty()) return;
-  abort_job(job, {.what = fmt::format("{} did not attach within {} s", absent.to_string(), timeout_seconds),
-                  .expected = fmt::format("all {} ranks to call attach() with --apex-hooks", size),
-                  .fix = "give every rank --apex-hooks; raise --apex-timeout if a rank is only slow; if only some "
-                         "ranks train, pass layout_of(their communicator) or --apex-group self"});
+  if (!absent.empty()) abort_for_absence(job, absent, timeout_seconds);
+}
+
+[[noreturn]] void abort_job(MPI_Comm job, const Finding& finding) {
+  print_from(rank_in(job), to_string(Findings{finding}));
+  MPI_Abort(job, 1);
+  std::_Exit(1);
 }
 
 }  // namespace
 
-void abort_job(MPI_Comm job, const Finding& finding) {
-  int rank = 0;
-  MPI_Comm_rank(job, &rank);
-  print_from(rank, to_string(Findings{finding}));
-  MPI_Abort(job, 1);
-  std::_Exit(1);
+void abort_for_absence(MPI_Comm job, const RankSet& absent, double timeout_seconds) {
+  const std::string who = absent.empty() ? "some rank" : absent.to_string();  // it has come since
+  abort_job(job, {.what = fmt::format("{} did not attach within {} s", who, timeout_seconds),
+                  .expected = fmt::format("all {} ranks to call attach() with --apex-hooks", size_of(job)),
+                  .fix = "give every rank --apex-hooks; raise --apex-timeout if a rank is only slow; if only some "
+                         "ranks train, pass layout_of(their communicator) or --apex-group self"});
 }
 
 void call_the_roll(MPI_Comm job, double timeout_seconds) {
   const std::vector<int> world_ranks = world_ranks_of(job);
   const int size = static_cast<int>(world_ranks.size());
-  int rank = 0;
-  MPI_Comm_rank(job, &rank);
+  const int rank = rank_in(job);
   const ErrorsReturned errors_returned;
   const NoticeBoard board(world_ranks);
   if (size == 1 || !board.post("here", rank)) return;
@@ -153,8 +156,7 @@ void call_the_roll(MPI_Comm job, double timeout_seconds) {
 
 bool whole_world_comes(double timeout_seconds) {
   const std::vector<int> ranks = world_ranks_of(MPI_COMM_WORLD);
-  int rank = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  const int rank = rank_in(MPI_COMM_WORLD);
   const ErrorsReturned errors_returned;
   const NoticeBoard board(ranks);
   if (ranks.size() == 1 || !board.post("here", rank)) return true;

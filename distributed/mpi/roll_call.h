@@ -2,7 +2,7 @@
 
 #include <mpi.h>
 
-#include <apex_hooks/finding.h>
+#include "distributed/rank_set.h"
 
 namespace apex_hooks {
 
@@ -12,7 +12,7 @@ namespace apex_hooks {
 /// traffic with its own. Where there is no name service it returns at once.
 void call_the_roll(MPI_Comm job, double timeout_seconds);
 
-/// Prints `finding` from this rank and ends the whole job.
-[[noreturn]] void abort_job(MPI_Comm job, const Finding& finding);
+/// Names the `absent` from this rank, and ends the whole job.
+[[noreturn]] void abort_for_absence(MPI_Comm job, const RankSet& absent, double timeout_seconds);
 
 }  // namespace apex_hooks

@@ -1,8 +1,8 @@
 #include "distributed/mpi/runtime.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <future>
-#include <limits>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -14,7 +14,6 @@
 
 #include <apex_hooks/finding.h>
 
-#include "common/clock.h"
 #include "distributed/group.h"
 #include "distributed/launcher.h"
 
@@ -26,7 +25,7 @@ struct Pending {
   std::vector<std::weak_ptr<std::function<void()>>> callbacks;
   std::vector<std::function<bool()>> closing;
   bool hooked = false;
-  bool exiting = false;  // the job did not call MPI_Finalize itself, so a wait there would puzzle it
+  double seconds_until_notice = 60;  // of a wait at exit, which would puzzle a job that never called MPI_Finalize
 };
 
 // Never destroyed: MPI_Finalize may run from an exit handler.
@@ -43,25 +42,35 @@ int at_finalize(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/
     if (const auto callback = weak.lock()) (*callback)();
   }
   // No deadline: MPI_Finalize is about to wait for the same ranks anyway, and they may only be saving a checkpoint.
-  constexpr double kSecondsUntilNotice = 60;
-  for (double notice = now() + kSecondsUntilNotice; !try_closing_all();) {
-    std::this_thread::sleep_for(std::chrono::microseconds(500));
-    if (!pending().exiting || now() < notice) continue;
-    notice = std::numeric_limits<double>::infinity();
-    print_from(find_launcher().value_or(Launcher{}).rank,
-               "this rank has exited, and waits in MPI_Finalize for ranks that still run");
-  }
+  while (!try_closing_all()) std::this_thread::sleep_for(std::chrono::microseconds(500));
   return MPI_SUCCESS;
 }
 
+// Runs `work` on this thread, and `if_late` on another once that has taken `seconds`.
+void run_watched(const std::function<void()>& work, double seconds, const std::function<void()>& if_late) {
+  std::jthread watchdog;
+  std::promise<void> over;  // destroyed first, which wakes the watchdog
+  watchdog = std::jthread([&, done = over.get_future()] {
+    if (done.wait_for(std::chrono::duration<double>(seconds)) == std::future_status::timeout) if_late();
+  });
+  work();
+}
+
+void say(const Finding& finding) {
+  print_from(find_launcher().value_or(Launcher{}).rank, to_string(Findings{finding}));
+}
+
 // A failing process must not finalise: it would wait for ranks that are waiting for it. Nor must a forked child.
+// One that ends well has to, or the launcher would kill the ranks that still work.
 void finalize_at_clean_exit() {
   static const pid_t owner = getpid();
   on_exit(
       [](int status, void* /*unused*/) {
         if (status != 0 || getpid() != owner || !mpi_is_usable()) return;
-        pending().exiting = true;
-        MPI_Finalize();
+        run_watched(MPI_Finalize, pending().seconds_until_notice, [] {
+          say({.what = "this rank has exited with status 0, and waits in MPI_Finalize for ranks that still run",
+               .fix = "if they are waiting for this one, exit with another status, which ends the whole job"});
+        });
       },
       nullptr);
 }
@@ -90,16 +99,13 @@ void start_mpi(int* argc, char*** argv) {
 }
 
 void start_mpi_within(double timeout_seconds) {
-  std::jthread watchdog;
-  std::promise<void> over;  // destroyed first, which wakes the watchdog
-  watchdog = std::jthread([timeout_seconds, done = over.get_future()] {
-    if (done.wait_for(std::chrono::duration<double>(timeout_seconds)) == std::future_status::ready) return;
-    print_from(find_launcher().value_or(Launcher{}).rank,
-               to_string(Findings{{.what = fmt::format("some rank did not start MPI within {} s", timeout_seconds),
-                                   .fix = "give every rank --apex-hooks; if only some train, add --apex-group self"}}));
+  pending().seconds_until_notice = std::min(pending().seconds_until_notice, timeout_seconds);
+  const auto give_up = [&] {
+    say({.what = fmt::format("some rank did not start MPI within {} s", timeout_seconds),
+         .fix = "give every rank --apex-hooks; if only some train, add --apex-group self"});
     std::_Exit(1);
-  });
-  start_mpi(nullptr, nullptr);
+  };
+  run_watched([] { start_mpi(nullptr, nullptr); }, timeout_seconds, give_up);
 }
 
 void before_mpi_finalize(const std::weak_ptr<std::function<void()>>& callback) {

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "distributed/launcher.h"
+#include "plugin/checks/uncaught.h"
 
 namespace apex_hooks {
 namespace {
@@ -101,6 +102,7 @@ void Inspector::conclude() {
   // The launcher kills the rest when the first rank exits, so none may leave before rank 0 has printed.
   flush(kPatienceWithSinks);
   assembly_->vote("stopping", {});
+  exit_on_uncaught_check_error();
   throw CheckError(to_string(std::exchange(failures_, {})), /*printed=*/true);
 }
 

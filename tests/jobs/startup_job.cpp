@@ -42,7 +42,7 @@ struct Net : nn::Module {
 
 apex_hooks::Options options_for(const Plant& plant, int argc, char** argv) {
   auto options = apex_hooks::Options::parse(argc, argv);
-  options.enabled = !plant("no_flag");
+  options.enabled = !plant("no_flag") && !plant("no_flag_nor_names");
   options.compare["checkpoint"] = plant("checkpoint") ? "step 900" : "step 1000";
   if (plant("every")) options.every = 2;
   if (plant("log")) options.log = "no/such/folder/run.jsonl";
@@ -94,6 +94,7 @@ void train(const Plant& plant, int argc, char** argv) {
 
   auto hooks = apex_hooks::attach(apex_hooks::Model(net).optimizer(optimizer), options_for(plant, argc, argv),
                                   layout_for(plant, ranks));
+  if (plant("no_flag_nor_names")) MPI_Barrier(MPI_COMM_WORLD);
   if (plant("other_call")) hooks.rebind(net);
   hooks.verify_shapes({}, [&](apex_hooks::ShapeCheck& check) { probe(plant, net, check); });
   hooks.verify_batch(torch::full({4}, plant("same_batch") ? 0 : plant.rank()));
@@ -102,10 +103,16 @@ void train(const Plant& plant, int argc, char** argv) {
 
 }  // namespace
 
+// Stands in front of MPI's name service, which srun does not have.
+extern "C" int MPI_Publish_name(const char* service_name, MPI_Info info, const char* port_name) {
+  return std::getenv("NO_NAME_SERVICE") != nullptr ? MPI_ERR_SERVICE : PMPI_Publish_name(service_name, info, port_name);
+}
+
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   const Plant plant(argv);
+  if (std::getenv("NO_CATCH") != nullptr) train(plant, argc, argv);
   int status = 0;
   try {
     train(plant, argc, argv);

@@ -1,5 +1,7 @@
 """Faults planted before step 1: every rank stops, or is warned, and the message names the place and the cause."""
 
+import re
+
 import pytest
 
 RANKS = 3
@@ -51,8 +53,8 @@ def ids(table):
 
 @pytest.fixture
 def job(run):
-    def job(fault, where, *flags, ranks=RANKS):
-        return run("startup_job", fault, where, "--apex-log", "run.jsonl", *flags, ranks=ranks, limit=60)
+    def job(fault, where, *flags, ranks=RANKS, env=None):
+        return run("startup_job", fault, where, "--apex-log", "run.jsonl", *flags, ranks=ranks, env=env, limit=60)
 
     return job
 
@@ -89,6 +91,24 @@ def test_a_rank_that_drops_out_is_named_and_the_job_is_aborted(job, fault, where
     assert "trained" not in result.stdout and "corrupted" not in result.stdout
     for word in words:
         assert word in result.stderr
+
+
+@pytest.mark.parametrize("absent", [0, 2])
+def test_an_absent_rank_is_named_without_a_name_service(job, absent):
+    result = job("no_flag_nor_names", absent, "--apex-timeout", 2, env={"NO_NAME_SERVICE": "1"})
+    assert result.returncode != 0
+    assert re.findall(r"\] (.*) did not attach", result.stderr) == [f"rank {absent}"]
+
+
+def test_a_healthy_job_needs_no_name_service(job):
+    assert job("plain", "none", env={"NO_NAME_SERVICE": "1"}).stdout.count("trained") == RANKS
+
+
+def test_an_error_that_nothing_catches_is_shown_once_and_is_no_crash(job):
+    result = job("transposed", 1, env={"NO_CATCH": "1"})
+    assert (result.returncode, result.stderr.count("of w differ in shape")) == (1, 1)
+    result = job("plain", "none", "--apex-hook", ranks=None, env={"NO_CATCH": "1"})
+    assert (result.returncode, result.stderr.count("did you mean --apex-hooks?")) == (1, 1)
 
 
 # A control differs from the plain job only for these faults, so one plain run stands for all the others.
