@@ -37,6 +37,17 @@ bool glob_matches(const std::string& glob, const std::string& name) {
 
 std::string_view module_of(std::string_view parameter) { return parameter.substr(0, parameter.rfind('.')); }
 
+std::string family_of(std::string_view name) {
+  std::string family;
+  for (std::size_t start = 0; start <= name.size();) {
+    const std::string_view part = name.substr(start, name.find('.', start) - start);
+    const bool is_number = !part.empty() && part.find_first_not_of("0123456789") == std::string_view::npos;
+    family.append(start == 0 ? "" : ".").append(is_number ? "*" : part);
+    start += part.size() + 1;
+  }
+  return family;
+}
+
 std::vector<std::string> nearest_names(std::string_view wanted, std::vector<std::string> names, std::size_t count) {
   std::vector<std::pair<std::size_t, std::string>> ranked;
   ranked.reserve(names.size());

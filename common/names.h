@@ -14,6 +14,9 @@ bool glob_matches(const std::string& glob, const std::string& name);
 /// "blocks.0.ffn" for "blocks.0.ffn.weight". A name without a dot is its own module.
 std::string_view module_of(std::string_view parameter);
 
+/// "blocks.*.ffn" for "blocks.12.ffn".
+std::string family_of(std::string_view name);
+
 /// The `count` names that are the fewest edits from `wanted`, nearest first.
 std::vector<std::string> nearest_names(std::string_view wanted, std::vector<std::string> names, std::size_t count = 3);
 

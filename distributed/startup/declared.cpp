@@ -1,7 +1,6 @@
 #include "distributed/startup/declared.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -23,19 +22,6 @@ std::vector<std::string> names_in(const Placement& placement) {
     for (const Piece& piece : placed.pieces) names.push_back(piece.name);
   }
   return names;
-}
-
-// "blocks.*.ffn.weight" for "blocks.12.ffn.weight".
-std::string family_of(const std::string& name) {
-  std::string family;
-  for (const char letter : name) {
-    if (std::isdigit(static_cast<unsigned char>(letter)) == 0) {
-      family += letter;
-    } else if (!family.ends_with('*')) {
-      family += '*';
-    }
-  }
-  return family;
 }
 
 // What the ranks along one axis hold under one name.

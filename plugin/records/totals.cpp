@@ -4,9 +4,9 @@
 #include <cmath>
 #include <limits>
 
-#include <boost/algorithm/string/join.hpp>
-#include <boost/algorithm/string/split.hpp>
 #include <fmt/format.h>
+
+#include "common/names.h"
 
 namespace apex_hooks {
 namespace {
@@ -70,16 +70,13 @@ void extend_throughput(Throughput& total, const Throughput& later) {
   add(total.mpi, later.mpi);
 }
 
-// "blocks.*.ffn" for "blocks.3.ffn.up" at depth 3.
-std::string family_of(const std::string& name, std::size_t depth) {
-  std::vector<std::string> parts;
-  boost::split(parts, name, [](char c) { return c == '.'; });
-  parts.resize(std::min(parts.size(), depth));
-  if (parts.size() == 1) return parts.front();  // a Sequential's layers: a bare "*" would say nothing
-  for (std::string& part : parts) {
-    if (!part.empty() && part.find_first_not_of("0123456789") == std::string::npos) part = std::string(1, '*');
-  }
-  return boost::join(parts, ".");
+// "blocks.*.ffn" for "blocks.3.ffn.up" at depth 3. At depth 0 each module stands alone.
+std::string row_of(const std::string& name, std::size_t depth) {
+  if (depth == 0) return name;
+  std::size_t end = name.find('.');
+  if (end == std::string::npos || depth == 1) return name.substr(0, end);  // a bare "*" would say nothing
+  while (--depth > 0 && end != std::string::npos) end = name.find('.', end + 1);
+  return family_of(name.substr(0, end));
 }
 
 // The most FLOPs first, and then the most parameters. A module that is alone in its family keeps its name.
@@ -87,7 +84,7 @@ std::vector<ModuleRecord> families(const std::vector<ModuleRecord>& modules, std
   std::map<std::string, std::size_t> places;
   std::vector<ModuleRecord> folded;
   for (const ModuleRecord& module : modules) {
-    const auto [place, first] = places.try_emplace(family_of(module.name, depth), folded.size());
+    const auto [place, first] = places.try_emplace(row_of(module.name, depth), folded.size());
     if (first) folded.emplace_back();
     folded[place->second].name = first ? module.name : place->first;
     add(folded[place->second], module);
@@ -155,6 +152,7 @@ std::vector<ModuleRecord> largest_modules(const std::vector<ModuleRecord>& modul
   constexpr std::size_t kDeepest = 12;
   constexpr std::size_t kFewestRows = 3;
   std::vector<ModuleRecord> folded = families(modules, kDeepest);
+  if (folded.size() < kFewestRows) folded = families(modules, 0);  // the layers of one or two Sequentials
   for (std::size_t depth = kDeepest - 1; depth > 0 && !nearly_fit(folded, rows); --depth) {
     std::vector<ModuleRecord> coarser = families(folded, depth);
     if (coarser.size() < kFewestRows) break;

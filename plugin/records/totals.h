@@ -27,6 +27,7 @@ std::vector<Share> shares_of(const TimeSplit& time);
 
 /// At most `rows` rows that add up to `modules`: the most FLOPs first, and then the most parameters.
 /// Numbered siblings are added up, as "blocks.*.ffn". If much does not fit, modules are added into their parents.
+/// Neither is done where it would leave only a row or two.
 std::vector<ModuleRecord> largest_modules(const std::vector<ModuleRecord>& modules, std::size_t rows);
 
 }  // namespace apex_hooks

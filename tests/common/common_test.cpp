@@ -26,6 +26,13 @@ bool by_definition(std::string_view glob, std::string_view name) {
   return !name.empty() && (glob[0] == '?' || glob[0] == name[0]) && by_definition(glob.substr(1), name.substr(1));
 }
 
+TEST(Names, AFamilyHasStarsForWholeNumbers) {
+  EXPECT_EQ(family_of("blocks.12.fc1.weight"), "blocks.*.fc1.weight");
+  EXPECT_EQ(family_of("0.experts.3"), "*.experts.*");
+  EXPECT_EQ(family_of(".a..1."), ".a..*.");
+  EXPECT_EQ(family_of(""), "");
+}
+
 TEST(Glob, AgreesWithItsDefinition) {
   EXPECT_TRUE(rc::check([] {
     for (int i = 0; i < 20; ++i) {

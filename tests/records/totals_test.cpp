@@ -60,6 +60,13 @@ TEST(LargestModules, AddsUpNumberedModulesAndLeavesALoneOneItsName) {
   EXPECT_EQ(folded[2].name, "fc1");
 }
 
+TEST(LargestModules, ShowsEachLayerOfASmallModel) {
+  const auto rows = largest_modules({{"critic.0", 1, 5, 0}, {"critic.2", 2, 40, 0}, {"generator.0", 3, 7, 0}}, 3);
+  ASSERT_EQ(rows.size(), 3);
+  EXPECT_EQ(rows[0].name, "critic.2");
+  EXPECT_EQ(rows[0].forward, 40);
+}
+
 TEST(LargestModules, AddsUpThoseThatDoNotFit) {
   const auto rows = largest_modules({{"a", 1, 1, 2}, {"b", 2, 50, 0}, {"c", 4, 10, 20}}, 2);
   ASSERT_EQ(rows.size(), 2);

@@ -144,7 +144,7 @@ struct MemoryPeak {
 struct SummaryRecord : Throughput {
   std::int64_t steps = 0;
   std::optional<int> ranks;  ///< set only where it does not cover every rank
-  double wall_seconds = 0;   ///< since the process started
+  double wall_seconds = 0;   ///< since the library was loaded
   double goodput = 0;        ///< the share of wall_seconds spent in steps
   std::optional<double> wall_tokens_per_second;
   std::map<std::string, PauseRecord> pauses;  ///< "startup" is always among them
