@@ -1,11 +1,7 @@
 #include "launch/command/command.h"
 
-#include <algorithm>
 #include <iostream>
-#include <system_error>
 #include <vector>
-
-#include <unistd.h>
 
 namespace apex_hooks::command {
 
@@ -31,13 +27,6 @@ std::optional<po::variables_map> parse(Arguments arguments, const Usage& usage, 
   }
   po::notify(given);
   return given;
-}
-
-void become(std::vector<std::string> words) {
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-  execvp(argv[0], argv.data());
-  throw std::system_error(errno, std::generic_category(), "cannot run " + words[0]);
 }
 
 }  // namespace apex_hooks::command

@@ -32,9 +32,6 @@ struct Usage {
 /// Stores the arguments into the variables that `options` names. Empty after --help, which it has answered.
 std::optional<po::variables_map> parse(Arguments arguments, const Usage& usage, po::options_description options);
 
-/// Replaces this process with that program and its arguments.
-[[noreturn]] void become(std::vector<std::string> words);
-
 // The subcommands. Each returns the exit status.
 int check(Arguments arguments);
 int estimate(Arguments arguments);

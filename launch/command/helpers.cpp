@@ -1,6 +1,10 @@
 // The subcommands that are programs of their own, so that the command itself need not load MPI.
+#include <algorithm>
 #include <filesystem>
+#include <system_error>
 #include <vector>
+
+#include <unistd.h>
 
 #include "launch/command/command.h"
 
@@ -10,7 +14,10 @@ namespace {
 [[noreturn]] void become_helper(const char* name, Arguments arguments) {
   std::vector<std::string> words = {std::filesystem::read_symlink("/proc/self/exe").replace_filename(name)};
   words.insert(words.end(), arguments.begin(), arguments.end());
-  become(std::move(words));
+  std::vector<char*> argv(words.size() + 1);
+  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
+  execvp(argv[0], argv.data());
+  throw std::system_error(errno, std::generic_category(), "cannot run " + words[0]);
 }
 
 }  // namespace
