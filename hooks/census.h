@@ -1,6 +1,7 @@
 // The distinct parameters of a live model.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,8 @@
 
 namespace apex_hooks {
 
+struct NamedWeight;
+
 struct Parameter {
   std::string name;
   std::vector<std::string> aliases;
@@ -21,6 +24,12 @@ struct Parameter {
 
 /// In the order of registration, each tensor once.
 std::vector<Parameter> distinct_parameters(const Model& model);
+
+/// The torch::nn::Module that each is registered in. Null where it is in none, or no shared pointer owns that.
+std::vector<std::shared_ptr<const void>> owners_of(const std::vector<Parameter>& parameters, const Model& model);
+
+/// As the tap takes them. They point into `parameters`.
+std::vector<NamedWeight> named_weights(const std::vector<Parameter>& parameters);
 
 /// Describes and fingerprints them, in the same order, with bounded extra memory on any device.
 std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters);

@@ -44,13 +44,6 @@ Settings all_versions(const Group& group) {
   return versions;
 }
 
-std::vector<NamedWeight> named(const std::vector<Parameter>& parameters) {
-  std::vector<NamedWeight> weights;
-  weights.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) weights.push_back({parameter.name, &parameter.tensor});
-  return weights;
-}
-
 }  // namespace
 
 Session::Session(const Model& model, const Options& options, const Layout& layout, FindDevice find_device)
@@ -86,7 +79,7 @@ void Session::start(const Model& model) {
   inspector_.flush(1);  // so that the start-up block comes before anything that the job prints next
   run_.emplace(inspector_, carrier, *grid_, find_device_(parameters),
                Chronicle(inspector_, config_.get(), platform_->unknown_peak().empty()), now() - idle_since);
-  collectively("attach", [&] { run_->bind(std::move(binding), named(parameters), nullptr); });
+  collectively("attach", [&] { run_->bind(std::move(binding), named_weights(parameters), nullptr); });
 }
 
 std::vector<Parameter> Session::read_parameters(const Model& model) {
@@ -132,15 +125,20 @@ Group& Session::group_for_steps() {
 }
 
 Binding Session::check_model(const Model& model, const std::vector<Parameter>& parameters) {
-  Binding binding{.declarations = std::make_shared<Declarations>(layout_, model.routed_experts()),
+  if (!model.routed_experts().empty()) experts_ = model.routed_experts();
+  Binding binding{.declarations = std::make_shared<Declarations>(layout_, experts_),
                   .peaks = platform_->peak.flops_per_second,
                   .devices = platform_->share};
   Placement placement;
   std::vector<std::size_t> readable_bytes;
   inspector_.require_to_succeed("model", [&] {
     placement = place(holdings_of(parameters), *binding.declarations, *grid_);
-    for (const Parameter& parameter : parameters) {
-      binding.weights.push_back({parameter.name, WeightView(parameter.tensor)});
+    if (model.routed_experts().empty()) {  // those of an earlier model may be gone
+      for (const RoutedExperts& rule : experts_) placement.unmatched.erase(rule.glob);
+    }
+    const auto owners = owners_of(parameters, model);
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      binding.weights.push_back({parameters[i].name, WeightView(parameters[i].tensor, owners[i])});
       readable_bytes.push_back(binding.weights.back().view.bytes());
     }
   });
@@ -227,7 +225,7 @@ void Session::rebind(const Model& model) {
                                         "MFU is now held against " + platform_->device.name});
     }
     Binding binding = check_model(model, parameters);
-    run_->bind(std::move(binding), named(parameters), moved_here ? find_device_(parameters) : nullptr);
+    run_->bind(std::move(binding), named_weights(parameters), moved_here ? find_device_(parameters) : nullptr);
   });
 }
 

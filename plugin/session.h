@@ -63,6 +63,7 @@ class Session {
   std::optional<Platform> platform_;
   std::unique_ptr<const ModelDescription> config_;
   std::optional<Model> model_;
+  std::vector<RoutedExperts> experts_;  // the last that a model declared
   ParameterCounts counts_;
   std::mutex dims_mutex_;
   Dims dims_;  // the layout's axes, and what verify_shapes() was given

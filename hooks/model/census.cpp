@@ -12,6 +12,7 @@
 
 #include "common/names.h"
 #include "hooks/fingerprint.h"
+#include "hooks/meter.h"
 #include "hooks/model/modules.h"
 #include "hooks/model/tensors.h"
 
@@ -123,6 +124,13 @@ std::vector<Parameter> distinct_parameters(const Model& model) {
     parameter.aliases.push_back(std::move(name));
   });
   return parameters;
+}
+
+std::vector<NamedWeight> named_weights(const std::vector<Parameter>& parameters) {
+  std::vector<NamedWeight> weights;
+  weights.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) weights.push_back({parameter.name, &parameter.tensor});
+  return weights;
 }
 
 std::vector<Holding> holdings_of(const std::vector<Parameter>& parameters) {

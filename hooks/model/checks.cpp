@@ -244,7 +244,8 @@ Findings find_unoptimized_weights(const Model& model, const std::vector<Paramete
          {.status = has_flat_copies ? Status::warn : Status::fail,
           .what = "no optimizer holds {} with requires_grad",
           .expected = "every trainable parameter in an optimizer",
-          .fix = "make the optimizer after the last module is registered, or freeze them: set_requires_grad(false)"});
+          .fix = "give attach() every optimizer, each made after its last module was registered; or freeze them: "
+                 "set_requires_grad(false)"});
   report(findings, replaced,
          {.what = "the optimizer holds other tensors in place of {}, which will not train",
           .fix = "make the optimizer after the weights are replaced, or load into the old ones with copy_()"});

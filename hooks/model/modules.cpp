@@ -6,6 +6,8 @@
 #include <torch/nn/cloneable.h>
 #include <torch/optim/optimizer.h>
 
+#include "hooks/census.h"
+
 namespace apex_hooks {
 struct Registry;
 }
@@ -79,6 +81,17 @@ struct TensorFinder {
   }
 };
 
+struct OwnerFinder {
+  std::unordered_map<const c10::TensorImpl*, std::shared_ptr<const void>> owners;
+
+  void operator()(const std::string& /*path*/, torch::nn::Module& module) {
+    for (const auto& item : Tables::parameters(module)) {
+      owners.try_emplace(item->unsafeGetTensorImpl(), module.weak_from_this().lock());
+    }
+  }
+  void operator()(const std::string& /*path*/, const ScriptObject& /*module*/) {}
+};
+
 struct ModuleSaver {
   std::vector<std::function<void()>> restorers;
 
@@ -127,6 +140,15 @@ void for_each_tensor(const Model& model, const TensorVisitor& visit) {
       walk(part, finder);
     }
   }
+}
+
+std::vector<std::shared_ptr<const void>> owners_of(const std::vector<Parameter>& parameters, const Model& model) {
+  OwnerFinder finder;
+  for (const Model::Part& part : model.parts()) walk(part, finder);
+  std::vector<std::shared_ptr<const void>> owners;
+  owners.reserve(parameters.size());
+  for (const Parameter& parameter : parameters) owners.push_back(finder.owners[parameter.tensor.unsafeGetTensorImpl()]);
+  return owners;
 }
 
 std::vector<at::Tensor> optimized_tensors(const Model& model) {

@@ -31,13 +31,6 @@ std::optional<std::string> error_from(const std::function<void()>& work) {
   }
 }
 
-std::vector<NamedWeight> named_weights(const std::vector<Parameter>& parameters) {
-  std::vector<NamedWeight> weights;
-  weights.reserve(parameters.size());
-  for (const Parameter& parameter : parameters) weights.push_back({parameter.name, &parameter.tensor});
-  return weights;
-}
-
 }  // namespace
 
 ProbeResult run_probe(const Model& model, const Dims& dims, const Probe& probe, const ModelDescription* config) {

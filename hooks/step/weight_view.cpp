@@ -1,5 +1,7 @@
 #include "hooks/step/weight_view.h"
 
+#include <optional>
+
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>
 
@@ -17,17 +19,20 @@ const c10::StorageImpl* storage_of(const c10::TensorImpl& tensor) {
 struct WeightView::Weak {
   c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> tensor;
   const c10::StorageImpl* storage;  // only compared. Null for an emptied placeholder, which is meant to be refilled
+  std::optional<std::weak_ptr<const void>> owner;
 };
 
-WeightView::WeightView(const at::Tensor& tensor) {
+WeightView::WeightView(const at::Tensor& tensor, const std::shared_ptr<const void>& owner) {
   const c10::StorageImpl* storage = tensor.numel() > 0 ? storage_of(*tensor.unsafeGetTensorImpl()) : nullptr;
-  weak_ = std::make_shared<Weak>(Weak{decltype(Weak::tensor)(tensor.getIntrusivePtr()), storage});
+  weak_ = std::make_shared<Weak>(Weak{decltype(Weak::tensor)(tensor.getIntrusivePtr()), storage,
+                                      owner ? std::optional(std::weak_ptr(owner)) : std::nullopt});
   const bool is_readable = storage != nullptr && !tensor.is_meta() && tensor.layout() == at::kStrided &&
                            !tensor.unsafeGetTensorImpl()->is_python_dispatch() && tensor.is_non_overlapping_and_dense();
   if (is_readable) bytes_ = tensor.nbytes();
 }
 
 bool WeightView::was_replaced() const {
+  if (weak_->owner && weak_->owner->expired()) return true;
   const auto tensor = weak_->tensor.lock();
   return !tensor || (weak_->storage != nullptr && storage_of(*tensor) != weak_->storage);
 }

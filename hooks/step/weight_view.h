@@ -11,12 +11,13 @@ namespace apex_hooks {
 
 class WeightView {
  public:
-  explicit WeightView(const at::Tensor& tensor);
+  /// `owner` is its module, which goes when it is swapped out even if an optimizer keeps the tensor.
+  explicit WeightView(const at::Tensor& tensor, const std::shared_ptr<const void>& owner = {});
 
   /// How many bytes read() can reach: none on the meta device, or if its elements have gaps between them.
   std::size_t bytes() const { return bytes_; }
 
-  /// True once the tensor is gone, or has been given other memory.
+  /// True once the tensor or its owner is gone, or it has been given other memory.
   bool was_replaced() const;
 
   enum class Read { impossible, done, started };

@@ -15,7 +15,7 @@ from torch.utils.hooks import RemovableHandle
 
 from . import _compiled, _core
 from ._layout import Layout, reshard
-from ._model import Experts, Holdings, Model, ParameterCounts, local
+from ._model import Experts, Holdings, Model, Optimizers, ParameterCounts, local, watch_modules
 from ._ranks import connect, mark_gathered_weights, own_loss
 from ._shapes import Device, Probe, Shapes, as_device, run_probe
 
@@ -50,14 +50,17 @@ def end_unasked(attachment: _core.Attachment, timeout: float) -> None:
 class Hooks:
     """What attach() returns. It finishes at finish(), at the end of its `with` block, or when it is dropped."""
 
-    def __init__(self, model: Model, holdings: Holdings, options: _core.Options, layout: _core.Layout) -> None:
+    def __init__(
+        self, model: Model, experts: Experts, optimizer: Optimizers, options: _core.Options, layout: _core.Layout
+    ) -> None:
         self._enabled = options.enabled
         self._model: Model = model if self._enabled else {}
-        self._holdings = holdings
-        self._attachment = _core.Attachment(holdings.contents(self._model), options, layout)
+        self._holdings = Holdings()
+        self._attachment = _core.Attachment(self._holdings.contents(self._model, experts, optimizer), options, layout)
         self._step = self._attachment.step_function()
         self._parameters = ParameterCounts(*self._attachment.parameters())
         self._marks: list[RemovableHandle] = mark_gathered_weights(self._model)
+        self._watched = watch_modules(self._model, self._attachment.forget)
         self._finalizer = weakref.finalize(self, end_unasked, self._attachment, options.timeout)
         _compiled.attachments.add(self._attachment)
 
@@ -79,14 +82,19 @@ class Hooks:
 
     def verify_batch(self, batch: Tensor) -> None:
         """Warns if all the ranks that should see different tokens have the same first batch."""
+        if not isinstance(batch, Tensor):
+            raise TypeError(f"the batch must be one tensor, such as its token ids; got {type(batch).__name__}")
         self._attachment.verify_batch(local(batch))
 
-    def rebind(self, model: Model | None = None) -> None:
-        """Checks and counts again, after weights were replaced or moved."""
+    def rebind(self, model: Model | None = None, *, experts: Experts = (), optimizer: Optimizers = ()) -> None:
+        """Checks and counts again, after weights were replaced or moved.
+
+        The declared experts stay unless others are given. Only optimizers that are given here are checked.
+        """
         if not self._enabled:
             return
         self._use(self._model if model is None else model)
-        self._attachment.rebind(self._holdings.contents(self._model))
+        self._attachment.rebind(self._holdings.contents(self._model, experts, optimizer))
         self._parameters = ParameterCounts(*self._attachment.parameters())
 
     # These never wait for another rank.
@@ -146,6 +154,7 @@ class Hooks:
             mark.remove()
         reshard(model)
         self._model, self._marks = model, mark_gathered_weights(model)
+        self._watched = watch_modules(model, self._attachment.forget)
 
     def _end(self, patience: float | None) -> None:
         self._finalizer.detach()
@@ -161,7 +170,7 @@ def attach(
     layout: Layout | None = None,
     process_group: dist.ProcessGroup | None = None,
     experts: Experts = (),
-    optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer] = (),
+    optimizer: Optimizers = (),
     compare: Mapping[str, object] | None = None,
     own_checks: Mapping[str, Callable[[], str | None]] | None = None,
     callbacks: Sequence[Callable[[dict[str, Any]], object]] = (),
@@ -183,6 +192,7 @@ def attach(
     """
     settings = _core.Options(flags_for(options))
     settings.enabled &= enabled
+    settings.quiet &= options.get("quiet") is not False  # no flag says that
     settings.compare = {name: str(value) for name, value in (compare or {}).items()}
     for name, check in (own_checks or {}).items():
         settings.add_check(name, check)
@@ -194,8 +204,7 @@ def attach(
         reshard(model)
     has_ranks = settings.enabled and not settings.alone
     connected = connect(model, layout, process_group) if has_ranks else (layout or Layout())._declared
-    optimizers = optimizer if isinstance(optimizer, Sequence) else [optimizer]
-    return Hooks(model, Holdings(experts, optimizers), settings, connected)
+    return Hooks(model, experts, optimizer, settings, connected)
 
 
 def reading_json(callback: Callable[[dict[str, Any]], object]) -> Callable[[str], None]:

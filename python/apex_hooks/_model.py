@@ -1,6 +1,7 @@
 """The modules and tensors of what trains, under the names that they have without wrappers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from . import _core
 
 Model = nn.Module | Mapping[str, nn.Module | Tensor]
 Experts = tuple[str, int, int] | Sequence[tuple[str, int, int]]
+Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
 
 WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 
@@ -67,6 +69,15 @@ def named_buffers(model: Model) -> Iterator[tuple[str, Tensor]]:
         yield from ((joined(path, name), buffer) for name, buffer in module.named_buffers(recurse=False))
 
 
+def watch_modules(model: Model, freed: Callable[[str], None]) -> list[weakref.ref[nn.Module]]:
+    """While the result lives, `freed` is told the path of each module with parameters of its own that goes."""
+
+    def watch(path: str, module: nn.Module) -> weakref.ref[nn.Module]:
+        return weakref.ref(module, lambda _: freed(path))
+
+    return [watch(path, module) for path, module in named_modules(model) if list(module.parameters(recurse=False))]
+
+
 def local(tensor: Tensor) -> Tensor:
     """What this rank holds of a DTensor, or the one tensor inside another wrapper."""
     wrapper: Any = tensor
@@ -85,12 +96,11 @@ def listed(experts: Experts) -> list[tuple[str, int, int]]:
 class Holdings:
     """Turns a model into what the library reads: plain tensors, of this rank's elements."""
 
-    def __init__(self, experts: Experts = (), optimizers: Sequence[torch.optim.Optimizer] = ()) -> None:
-        self.experts = listed(experts)
-        self.optimizers = optimizers
+    def __init__(self) -> None:
         self.stand_ins: list[Tensor] = []  # the library takes a tensor that is gone for a weight that was replaced
 
-    def contents(self, model: Model) -> _core.Contents:
+    def contents(self, model: Model, experts: Experts = (), optimizer: Optimizers = ()) -> _core.Contents:
+        optimizers = optimizer if isinstance(optimizer, Sequence) else [optimizer]
         stand_ins: dict[int, Tensor] = {}
 
         def plain(tensor: Tensor) -> Tensor:
@@ -101,10 +111,10 @@ class Holdings:
 
         parameters = [(name, plain(parameter)) for name, parameter in named_parameters(model)]
         buffers = [(name, local(buffer)) for name, buffer in named_buffers(model)]
-        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        groups = [group for each in optimizers for group in each.param_groups]
         optimized = [plain(parameter) for group in groups for parameter in group["params"]]
         self.stand_ins = list(stand_ins.values())
-        return _core.Contents(parameters, buffers, self.experts, optimized if self.optimizers else None)
+        return _core.Contents(parameters, buffers, listed(experts), optimized if optimizers else None)
 
 
 def count_parameters(model: Model, *, experts: Experts = ()) -> ParameterCounts:

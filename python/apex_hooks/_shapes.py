@@ -1,6 +1,5 @@
 """Checking the shapes that the live model really produces."""
 
-import copy
 import random
 import sys
 import traceback
@@ -69,16 +68,29 @@ Probe = Callable[[ShapeCheck], object]
 CoreProbe = Callable[[_core.ShapeCheck], str | None]
 
 
-def save_module(module: nn.Module, restorers: ExitStack) -> None:
-    def refill(container: Any, items: Any) -> None:
-        container.clear()
-        container.extend(items) if isinstance(container, list) else container.update(items)
+def members_of(container: Any) -> list[Any]:
+    return [*container.keys(), *container.values()] if isinstance(container, dict) else list(container)
 
-    restorers.callback(refill, vars(module), dict(vars(module)))
+
+def save_container(container: Any, restorers: ExitStack) -> None:
+    members = members_of(container)
+    items = dict(container.items()) if isinstance(container, dict) else members
+
+    def refill() -> None:
+        # One that is as it was is left alone: it may be frozen, as a diffusers model's config is.
+        if list(map(id, members_of(container))) != list(map(id, members)):
+            container.clear()
+            container.extend(items) if isinstance(container, list) else container.update(items)
+
+    restorers.callback(refill)
+
+
+def save_module(module: nn.Module, restorers: ExitStack) -> None:
+    save_container(vars(module), restorers)
     for name, member in vars(module).items():
         # Wrappers add hooks in their first forward, and count on them afterwards.
         if isinstance(member, dict | list | set) and "hooks" not in name:
-            restorers.callback(refill, member, copy.copy(member))
+            save_container(member, restorers)
 
 
 @contextmanager

@@ -23,6 +23,8 @@ class Attachment {
   /// For the calls that never wait.
   Hooks& hooks() { return held_->hooks; }
 
+  void forget(const std::string& module) { held_->mirror.forget(module); }
+
   void collectively(const Contents& contents, const std::function<void(Hooks&, const Model&)>& call) {
     std::shared_ptr<Held> held = held_;
     const pybind11::gil_scoped_release released;

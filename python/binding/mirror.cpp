@@ -1,6 +1,7 @@
 #include "python/binding/mirror.h"
 
-#include <string_view>
+#include <mutex>
+#include <unordered_map>
 
 #include <c10/core/InferenceMode.h>
 #include <c10/util/ScopeExit.h>
@@ -10,24 +11,7 @@
 namespace apex_hooks::python {
 namespace {
 
-class Branch : public torch::nn::Module {
- public:
-  void add(std::string_view name, const at::Tensor& tensor, bool is_parameter) {
-    if (const std::size_t dot = name.find('.'); dot != std::string_view::npos) {
-      const std::string child(name.substr(0, dot));
-      auto& branch = branches_[child];
-      if (!branch) branch = register_module(child, std::make_shared<Branch>());
-      return branch->add(name.substr(dot + 1), tensor, is_parameter);
-    }
-    // Registering sets requires_grad, if only to what it is.
-    const c10::InferenceMode allows_that(tensor.is_inference());
-    is_parameter ? register_parameter(std::string(name), tensor, tensor.requires_grad())
-                 : register_buffer(std::string(name), tensor);
-  }
-
- private:
-  std::unordered_map<std::string, std::shared_ptr<Branch>> branches_;
-};
+using torch::nn::Module;
 
 struct IdleOptimizer : torch::optim::Optimizer {
   IdleOptimizer() : Optimizer(std::vector<torch::optim::OptimizerParamGroup>{}, nullptr) {}
@@ -37,20 +21,48 @@ struct IdleOptimizer : torch::optim::Optimizer {
 }  // namespace
 
 struct Mirror::Parts {
-  Branch root;
+  Module root;
   IdleOptimizer optimizer;
+  std::unordered_map<std::string, std::shared_ptr<Module>> shown;  // by path, during a call
+  std::mutex mutex;                                                // Python may free a module on any thread
+  std::unordered_map<std::string, std::shared_ptr<Module>> standing;
+
+  // The module that holds `name`, and the last part of that.
+  std::pair<Module*, std::string> place_of(const std::string& name) {
+    const std::size_t dot = name.rfind('.');
+    if (dot == std::string::npos) return {&root, name};
+    const std::string path = name.substr(0, dot);
+    if (!shown.contains(path)) {
+      const auto [parent, child] = place_of(path);
+      const std::scoped_lock lock(mutex);
+      shown[path] =
+          parent->register_module(child, standing.try_emplace(path, std::make_shared<Module>()).first->second);
+    }
+    return {shown[path].get(), name.substr(dot + 1)};
+  }
+
+  void add(const std::string& name, const at::Tensor& tensor, bool is_parameter) {
+    const auto [module, last] = place_of(name);
+    const c10::InferenceMode allows_that(
+        tensor.is_inference());  // registering sets requires_grad, if only to what it is
+    is_parameter ? module->register_parameter(last, tensor, tensor.requires_grad())
+                 : module->register_buffer(last, tensor);
+  }
+
+  void empty() {
+    root = Module();
+    for (const auto& [path, module] : std::exchange(shown, {})) *module = Module();
+    optimizer.param_groups().clear();
+  }
 };
 
 Mirror::Mirror() : parts_(std::make_unique<Parts>()) {}
 Mirror::~Mirror() = default;
 
 void Mirror::show(const Contents& contents, const std::function<void(const Model&)>& call) {
-  const auto empty = c10::make_scope_exit([&] {
-    parts_->root = Branch();
-    parts_->optimizer.param_groups().clear();
-  });
-  for (const auto& [name, tensor] : contents.parameters) parts_->root.add(name, tensor, true);
-  for (const auto& [name, tensor] : contents.buffers) parts_->root.add(name, tensor, false);
+  const auto empty = c10::make_scope_exit([&] { parts_->empty(); });
+  for (const auto& [name, tensor] : contents.parameters) parts_->add(name, tensor, true);
+  for (const auto& [name, tensor] : contents.buffers) parts_->add(name, tensor, false);
 
   Model model(parts_->root);
   for (const auto& [glob, active, of] : contents.experts) model.experts(glob, active, of);
@@ -59,6 +71,11 @@ void Mirror::show(const Contents& contents, const std::function<void(const Model
     model.optimizer(parts_->optimizer);
   }
   call(model);
+}
+
+void Mirror::forget(const std::string& path) {
+  const std::scoped_lock lock(parts_->mutex);
+  parts_->standing.erase(path);
 }
 
 }  // namespace apex_hooks::python

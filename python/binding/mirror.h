@@ -22,8 +22,8 @@ struct Contents {
   std::optional<std::vector<at::Tensor>> optimized;  ///< none if no optimizer was given
 };
 
-/// The hooks keep their Model, which must not keep weights alive that Python has replaced. So this module stays, and
-/// holds tensors only during a call.
+/// The hooks keep their Model, which must not keep weights alive that Python has replaced. So these modules stay, and
+/// hold tensors only during a call.
 class Mirror {
  public:
   Mirror();
@@ -32,6 +32,9 @@ class Mirror {
   Mirror& operator=(const Mirror&) = delete;
 
   void show(const Contents& contents, const std::function<void(const Model&)>& call);
+
+  /// Python has freed the module at `path`. Its image goes too, which the hooks take for replaced weights.
+  void forget(const std::string& path);
 
  private:
   struct Parts;

@@ -76,6 +76,7 @@ void bind_settings(py::module_& module) {
   py::class_<Options>(module, "Options")
       .def(py::init(&parse_options))
       .def_readwrite("enabled", &Options::enabled)
+      .def_readwrite("quiet", &Options::quiet)
       .def_readwrite("compare", &Options::compare)
       .def_readonly("timeout", &Options::timeout)
       .def_property_readonly("alone", [](const Options& it) { return it.group == Options::Ranks::self; })
@@ -201,6 +202,7 @@ void bind_hooks(py::module_& module) {
              it.collectively({}, [&](Hooks& hooks, const Model&) { hooks.verify_batch(batch); });
            })
       .def("rebind", [](Attachment& it, const Contents& contents) { it.collectively(contents, &Hooks::rebind); })
+      .def("forget", &Attachment::forget)
       .def("step_function", step_function)
       .def("log", [](Attachment& it, Text name, double value) { it.hooks().log(name, value); })
       .def("missed", [](Attachment& it, Text what) { it.hooks().missed(what); })

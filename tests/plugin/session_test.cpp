@@ -282,6 +282,29 @@ TEST_F(Job, ReplacedWeightsAreAnEventUnlessRebound) {
   EXPECT_EQ(all<ParametersRecord>().at(1).most.bytes, 20 * 8);
 }
 
+TEST_F(Job, ASwappedModuleIsAnEventThoughAnOptimizerKeepsItsWeights) {
+  torch::nn::Module net;
+  net.register_module("head", torch::nn::Linear(4, 2));
+  const torch::optim::SGD optimizer(net.parameters(), 0.1);
+  Hooks hooks = attach(net, settings);
+  for (int step = 0; step < 2; ++step) hooks.step();
+  net.replace_module("head", torch::nn::Linear(4, 3));
+  hooks.step();
+  hooks.finish();
+  ASSERT_THAT(messages_of("rebind"), HasSubstr("head.weight"));
+  const auto events = all<EventRecord>();
+  EXPECT_EQ(std::ranges::find(events, "rebind", &EventRecord::kind)->step, 3);
+}
+
+TEST_F(Job, RebindKeepsTheExpertsWhileTheModelHasThem) {
+  const torch::nn::ModuleList experts(torch::nn::Linear(4, 4), torch::nn::Linear(4, 4));
+  Hooks hooks = attach(Model({{"experts", *experts}}).experts("experts.*", 1, 2), settings);
+  hooks.rebind({{"experts", *experts}});
+  EXPECT_EQ(hooks.parameters().active, 20);
+  hooks.rebind({{"dense", *experts}});
+  EXPECT_EQ(hooks.parameters().active, 40);
+}
+
 TEST_F(Job, SeveralModelsAndTwoAttachesAtOnce) {
   const torch::nn::Linear critic(4, 2);
   Hooks both = attach({{"actor", *model}, {"critic", *critic}, {"alpha", torch::ones({1})}}, settings);

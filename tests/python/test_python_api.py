@@ -14,6 +14,7 @@ import pytest
 import torch
 from apex_hooks import CheckError, ParameterCounts
 from torch import nn
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 
 LAYER = 2 * 4 * 16 * 16
 
@@ -158,6 +159,51 @@ def test_replaced_weights_are_freed_and_reported(attach, records):
         hooks.step()
     assert [event["step"] for event in records("event") if event["kind"] == "rebind"] == [1]
     assert [module["forward"] for module in records("summary")[0]["modules"]] == [LAYER, LAYER]
+
+
+@pytest.mark.parametrize("rebinds", [False, True])
+def test_a_swapped_module_is_reported_though_an_optimizer_keeps_its_weights(attach, records, rebinds):
+    model = layers()
+    optimizer = torch.optim.SGD(model.parameters())
+    with attach(model, optimizer=optimizer) as hooks:
+        hooks.verify_shapes({}, lambda _: None)
+        for step in range(1, 9):
+            if step == 5:
+                model[1] = nn.Linear(16, 2)
+            if step == 5 and rebinds:
+                hooks.rebind()
+            hooks.step()
+    reported = [(event["step"], event["message"].split()[0]) for event in records("event") if event["kind"] == "rebind"]
+    assert reported == ([] if rebinds else [(7, "1.weight")])  # each step looks at the next of the four weights
+
+
+def test_rebind_keeps_the_experts_and_checks_the_optimizer_that_it_is_given(attach):
+    model = layers()
+    old = torch.optim.SGD(model.parameters())
+    with attach(model, experts=("*", 1, 2), optimizer=old) as hooks:
+        model[1] = nn.Linear(16, 16)
+        hooks.rebind(optimizer=torch.optim.SGD(model.parameters()))
+        assert hooks.parameters().active == 16 * 16 + 16
+        with pytest.raises(CheckError, match="1.weight"):
+            hooks.rebind(optimizer=old)
+
+
+def test_a_keyword_that_is_false_beats_its_variable(attach, monkeypatch, capfd):
+    monkeypatch.setenv("APEX_HOOKS_QUIET", "1")
+    attach(layers(), quiet=False).finish()
+    assert "parameters" in capfd.readouterr().out
+
+
+def test_a_batch_that_is_no_tensor_is_refused(attach):
+    with attach(layers()) as hooks, pytest.raises(TypeError, match="one tensor, such as its token ids; got dict"):
+        hooks.verify_batch({"input_ids": torch.ones(2)})
+
+
+def test_a_probe_leaves_frozen_containers_alone():
+    model = layers()
+    model.config, model.sizes = immutable_dict(width=16), immutable_list([16, 16])
+    apex_hooks.verify_shapes(model, {}, lambda _: train_on(model))
+    assert (model.config, model.sizes) == ({"width": 16}, [16, 16])
 
 
 class Restless(nn.Module):

@@ -78,7 +78,7 @@ class Hooks {
   /// Warns if all the ranks that should see different tokens have the same first batch.
   void verify_batch(const at::Tensor& batch);
 
-  /// Checks and counts again, after weights were replaced or moved.
+  /// Checks and counts again, after weights were replaced or moved. Declared experts stay, unless `model` has its own.
   void rebind(const Model& model);
 
   // These never wait and never throw.
