@@ -5,6 +5,7 @@ if(APEX_HOOKS_WITH_MPI)
   apex_hooks_pytest(test_process.py)
   apex_hooks_pytest(test_startup.py)
   apex_hooks_pytest(test_steps.py)
+  apex_hooks_pytest(test_faults.py)
   apex_hooks_pytest(test_hosts.py)
 endif()
 

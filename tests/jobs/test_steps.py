@@ -1,53 +1,11 @@
-"""Faults planted in a running job: events name the right rank, and the hooks never change or stall the training."""
+"""A running job: its records are whole, and events name the right rank."""
 
-import json
 import os
 import re
 from pathlib import Path
 
 import pytest
-
-FAULT_STEP = 40
-STEPS = 100
-FLOPS = 2 * (2 * 8 * 16 * 16)  # of one rank's step: the input needs no gradient
-
-
-@pytest.fixture
-def job(run):
-    def job(fault, where, *flags, ranks=3, hooks=True, log="run.jsonl", **env):
-        flags = [*(["--apex-hooks"] if hooks else []), "--apex-log", log, *flags]
-        settings = {name.upper(): str(value) for name, value in env.items()}
-        return run("steps_job", fault, where, *flags, ranks=ranks, env=settings, limit=90)
-
-    return job
-
-
-def losses(result):
-    assert result.returncode == 0, result.stderr
-    return sorted(re.findall(r"rank \d+ losses \w+", result.stderr))
-
-
-PLAIN_LOSSES = []
-
-
-@pytest.fixture
-def plain_losses(job):
-    """Of the job without the hooks, which is run once."""
-    if not PLAIN_LOSSES:
-        PLAIN_LOSSES.extend(losses(job("plain", "none", hooks=False)))
-    assert len(PLAIN_LOSSES) == 3
-    return PLAIN_LOSSES
-
-
-def events(records, kind):
-    return [event for event in records("event") if event["kind"] == kind]
-
-
-def assert_whole(records, ranks=3, steps=STEPS, log="run.jsonl"):
-    logged = records("step", log)
-    assert [step["step"] for step in logged] == list(range(1, steps + 1))
-    assert {(step["tokens"], step["flops"]["model"]) for step in logged} == {(8 * ranks, FLOPS * ranks)}
-    assert records("summary", log)[-1]["steps"] == steps
+from stepping import FAULT_STEP, assert_whole, events, losses
 
 
 def test_without_the_flag_nothing_is_written(job, tmp_path):
@@ -61,34 +19,6 @@ def test_l1_metrics_merge_by_name_and_mpi_is_timed(job, records):
     assert step["metrics"] == {"accuracy": 0.5, "lr": 0.1}
     assert (step["mpi"]["calls"], step["mpi"]["bytes"]) == (3 * 2, 3 * 4 * (16 * 16 + 16))
     assert step["time"]["waiting"] == pytest.approx(step["mpi"]["seconds"], rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    "fault", ["finalize_first", "init_mpi", "twice", "fork", "locale", "stdout_closed", "callback_throws"]
-)
-def test_the_log_is_whole_and_the_losses_are_unchanged(job, records, plain_losses, fault):
-    assert losses(job(fault, "all")) == plain_losses
-    assert_whole(records)
-
-
-def test_a_sink_that_blocks_holds_up_nothing(job, records, plain_losses):
-    assert losses(job("callback_blocks", 0, "--apex-timeout", 8)) == plain_losses
-    assert_whole(records)
-    assert records("summary")[0]["wall_seconds"] < 60
-
-
-def test_a_full_disk_costs_one_warning(job, tmp_path, plain_losses):
-    result = job("disk_full", 0, step_ms=5)
-    assert losses(result) == plain_losses
-    assert result.stderr.count("File too large") == 1
-    assert [json.loads(line) for line in (tmp_path / "run.jsonl").read_text().split("\n")[:-1]]
-
-
-def test_a_removed_log_folder_costs_one_warning(job, tmp_path, plain_losses):
-    (tmp_path / "logs").mkdir()
-    result = job("log_removed", 0, log="logs/run.jsonl", step_ms=15)
-    assert losses(result) == plain_losses
-    assert result.stderr.count("logs/run.jsonl") == 1
 
 
 def test_a_job_without_mpi_of_its_own_can_just_exit(job, records):
@@ -109,29 +39,10 @@ def test_unrelated_ranks_each_have_a_log(job, records):
 
 def test_serialized_mpi_is_left_alone(job, records, plain_losses):
     result = job("serialized", "all")
-    assert losses(result) == plain_losses
+    assert losses(result) == plain_losses()
     assert result.stderr.count("init_mpi") == 1
     assert_whole(records, ranks=1)
     assert {step["ranks"] for step in records("step")} == {1}
-
-
-@pytest.mark.parametrize("rank", [0, 2])
-def test_ranks_may_take_different_numbers_of_steps(job, records, rank):
-    assert len(losses(job("fewer_steps", rank))) == 3
-    covered = [(step.get("ranks", 3), step["tokens"]) for step in records("step")]
-    assert covered == [(3, 24)] * FAULT_STEP + [(2, 16)] * (STEPS - FAULT_STEP)
-
-
-def test_a_rank_ten_thousand_steps_behind(job, records):
-    assert len(losses(job("behind", 1, ranks=2, steps=10_000))) == 2
-    assert_whole(records, ranks=2, steps=10_000)
-
-
-@pytest.mark.parametrize("rank", [0, 1])
-@pytest.mark.parametrize("fault", ["throw", "exit", "sigterm", "sigkill"])
-def test_a_rank_that_dies_hangs_nothing_and_loses_under_a_second(job, records, fault, rank):
-    assert job(fault, rank, ranks=2, step_ms=50).returncode != 0
-    assert records("step")[-1]["step"] >= FAULT_STEP - 1000 // 50
 
 
 def test_a_slow_rank_is_a_straggler_and_a_slowdown(job, records):
@@ -151,11 +62,6 @@ def test_a_rank_that_dies_of_a_nan_says_so_itself(job):
     assert f"nonfinite at step {FAULT_STEP}" in job("dies_of_nan", 1).stderr
 
 
-def test_options_mean_the_same_under_a_decimal_comma(job, records):
-    job("locale", "all", "--apex-peak-tflops", 0.125, ranks=None)
-    assert records("run")[0]["peak"]["flops_per_second"]["fp32"] == 0.125e12
-
-
 @pytest.mark.parametrize("rank", [0, 2])
 def test_drift_is_named_within_one_rotation(job, records, rank):
     job("drift", rank)
@@ -166,7 +72,7 @@ def test_drift_is_named_within_one_rotation(job, records, rank):
 
 def test_in_a_hang_the_odd_rank_stands_out_and_nothing_is_killed(job, records, plain_losses):
     result = job("hang", 1, "--apex-hang-timeout", 1.5)
-    assert losses(result) == plain_losses
+    assert losses(result) == plain_losses()
     for rank, place in enumerate(["inside MPI_Allreduce", "not in any MPI call", "inside MPI_Allreduce"]):
         assert re.search(f"rank {rank} is in step {FAULT_STEP}, computing, last in weight, {place}", result.stderr)
     assert [event["rank"] for event in events(records, "hang") if "not in any" in event["message"]] == [1]
