@@ -55,7 +55,8 @@ Line = tuple[int, ...]
 
 AXIS_BY_NAME = {
     "tensor": re.compile(r"e?tp|mp|tensor.*|model.*"),
-    "data": re.compile(r".*dp.*|data.*|batch|replica.*|shard|ep|expert.*|cp|context.*"),
+    "data": re.compile(r".*dp.*|data.*|batch|replica.*|shard|ep|expert.*"),
+    "context": re.compile(r"cp|context.*"),
     "pipeline": re.compile(r"pp|pipe.*"),
 }
 
@@ -85,10 +86,17 @@ class Spread:
         dims = range(self.mesh.ndim)
         axes = [axis_named(self.mesh, dim) or ("data" if dim < fsdp_dims else "tensor") for dim in dims]
         root = self.mesh._get_root_mesh()
+        root_axes = [axis_named(root, dim) for dim in range(root.ndim)]
+        # FSDP's dimension may be data and context flattened into one, and only the root mesh tells them apart.
+        same_context = set(ranks_along(root, [dim for dim, axis in enumerate(root_axes) if axis != "context"]))
+        shards = ranks_along(self.mesh, [dim for dim in self.split_dims if axes[dim] in ("data", "context")])
         return [
-            ("shard", ranks_along(self.mesh, [dim for dim in self.split_dims if axes[dim] == "data"])),
+            ("shard", tuple(rank for rank in shards if rank in same_context)),
             ("tensor", ranks_along(self.mesh, [dim for dim in dims if axes[dim] == "tensor"])),
-            ("pipeline", ranks_along(root, [dim for dim in range(root.ndim) if axis_named(root, dim) == "pipeline"])),
+            *(
+                (wanted, ranks_along(root, [dim for dim, axis in enumerate(root_axes) if axis == wanted]))
+                for wanted in ("context", "pipeline")
+            ),
         ]
 
 
@@ -136,7 +144,7 @@ def read_layout(model: Model, ranks: Sequence[int]) -> Layout:
     if replicas == 1 and "shard" in lines:
         lines["data"] = lines.pop("shard")
     places |= {axis: (len(line), line.index(rank)) for axis, line in lines.items()}
-    axes = [axis for axis in ("pipeline", "data", "shard", "tensor") if places.get(axis, (1,))[0] > 1]
+    axes = [axis for axis in ("pipeline", "data", "shard", "context", "tensor") if places.get(axis, (1,))[0] > 1]
     layout = Layout({axis: places[axis][0] for axis in axes}, [places[axis][1] for axis in axes])
 
     for spread, members in names.items():

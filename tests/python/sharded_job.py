@@ -159,6 +159,15 @@ def partial_loss():
             hooks.step(loss=DTensor.from_local(torch.tensor(dist.get_rank() + 1.0), ranks, [Partial(reduction)]))
 
 
+def context_parallel():
+    """Two sequences, each cut in two."""
+    ranks = mesh(dp=2, cp=2)
+    shards = {"flattened": ranks._flatten("dp_cp"), "both": ranks, "dp": ranks["dp"], "cp": ranks["cp"]}
+    for name, along in shards.items():
+        with attach(f"context_{name}", sharded(Net(), along)) as hooks:
+            hooks.step(tokens=SEQ // 2, samples=1)
+
+
 def subgroup():
     group = dist.new_group([1, 3])
     if dist.get_rank() % 2 == 1:

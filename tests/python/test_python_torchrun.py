@@ -34,7 +34,8 @@ def torchrun(folder, ranks, *cases):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("torchrun")
-    result = torchrun(folder, 4, *LAYOUTS, "partial_loss", "subgroup", "late_rank", "planted_faults", "unfinished")
+    others = ["partial_loss", "context_parallel", "subgroup", "late_rank", "planted_faults", "unfinished"]
+    result = torchrun(folder, 4, *LAYOUTS, *others)
     assert result.returncode == 0, result.stderr
     assert "TCPStore" not in result.stderr
     job.train(folder / "one", job.Net())
@@ -79,6 +80,14 @@ def test_work_is_booked_under_the_names_of_the_unwrapped_model(logged, case):
 
 def test_a_partial_loss_is_completed_without_a_collective(logged):
     assert [step["loss"] for step in logged("partial_loss", "step")] == [1 + 2 + 3 + 4, 2.5, None]
+
+
+@pytest.mark.parametrize("shards", ["flattened", "both", "dp", "cp"])
+def test_a_sample_that_is_cut_along_the_context_counts_once(logged, shards):
+    case = f"context_{shards}"
+    assert logged(case, "run")[0]["layout"] == {"data": 2, "context": 2}
+    assert logged(case, "parameters")[0]["total"] == PARAMETERS
+    assert [(step["samples"], step["tokens"]) for step in logged(case, "step")] == [(2, 2 * SEQ)]
 
 
 def test_only_some_ranks_train(logged):
