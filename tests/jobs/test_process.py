@@ -4,7 +4,7 @@ import signal
 
 
 def test_a_job_without_mpi_of_its_own_still_ends_with_its_terminal(run):
-    assert run("process_job", "hangup", "all").returncode == -signal.SIGHUP
+    assert run("env", "--default-signal=HUP", "process_job", "hangup", "all").returncode == -signal.SIGHUP
     assert run("nohup", "process_job", "hangup", "all").returncode == 0
 
 

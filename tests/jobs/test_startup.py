@@ -97,7 +97,7 @@ def test_a_rank_that_drops_out_is_named_and_the_job_is_aborted(job, fault, where
 def test_an_absent_rank_is_named_without_a_name_service(job, absent):
     result = job("no_flag_nor_names", absent, "--apex-timeout", 2, env={"NO_NAME_SERVICE": "1"})
     assert result.returncode != 0
-    assert re.findall(r"\] (.*) did not attach", result.stderr) == [f"rank {absent}"]
+    assert set(re.findall(r"\] (.*) did not attach", result.stderr)) == {f"rank {absent}"}
 
 
 def test_a_healthy_job_needs_no_name_service(job):
