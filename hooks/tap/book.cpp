@@ -69,7 +69,7 @@ std::vector<WeightWork> Book::by_weight() const {
     const auto lock = lock_shared_state();
     for (const Ledger* ledger = first_ledger(); ledger != nullptr; ledger = ledger->next_) {
       add(ledger->unnamed_);
-      for (const auto& [name, account] : ledger->accounts_) add(account);
+      for (const auto& [name, account] : ledger->accounts_) add(*account);
     }
   }
 

@@ -45,4 +45,19 @@ bool Call::needs_gradient(std::size_t input, bool otherwise) const {
   return input < node->num_outputs() && node->task_should_compute_output(input);
 }
 
+Arithmetic arithmetic_of_rare(at::ScalarType type) {
+  switch (type) {
+    case at::kDouble:
+    case at::kComplexDouble:
+      return Arithmetic::fp64;
+    case at::kHalf:
+      return Arithmetic::fp16;
+    case at::kChar:
+    case at::kByte:
+      return Arithmetic::int8;
+    default:
+      return c10::isFloat8Type(type) ? Arithmetic::fp8 : Arithmetic::other;
+  }
+}
+
 }  // namespace apex_hooks::tap

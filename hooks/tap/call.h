@@ -117,25 +117,13 @@ struct Call {
 };
 
 bool allows_tf32(Tf32Switch tf32);
+Arithmetic arithmetic_of_rare(at::ScalarType type);
 
 /// What the hardware multiplies in.
 inline Arithmetic arithmetic_of(at::ScalarType type, bool on_cuda, Tf32Switch tf32) {
-  static constexpr auto kByType = [] {
-    std::array<Arithmetic, c10::NumScalarTypes> table = {};
-    table.fill(Arithmetic::other);
-    const auto set = [&](Arithmetic arithmetic, std::initializer_list<at::ScalarType> types) {
-      for (const at::ScalarType type : types) table[static_cast<std::size_t>(type)] = arithmetic;
-    };
-    set(Arithmetic::fp64, {at::kDouble, at::kComplexDouble});
-    set(Arithmetic::fp32, {at::kFloat, at::kComplexFloat});
-    set(Arithmetic::fp16, {at::kHalf});
-    set(Arithmetic::bf16, {at::kBFloat16});
-    set(Arithmetic::int8, {at::kChar, at::kByte});
-    return table;
-  }();
-  const Arithmetic stored = kByType[static_cast<std::size_t>(type)];
-  if (stored == Arithmetic::fp32 && on_cuda && allows_tf32(tf32)) return Arithmetic::tf32;
-  return stored == Arithmetic::other && c10::isFloat8Type(type) ? Arithmetic::fp8 : stored;
+  if (type == at::kFloat || type == at::kComplexFloat)
+    return on_cuda && allows_tf32(tf32) ? Arithmetic::tf32 : Arithmetic::fp32;
+  return type == at::kBFloat16 ? Arithmetic::bf16 : arithmetic_of_rare(type);
 }
 
 }  // namespace apex_hooks::tap

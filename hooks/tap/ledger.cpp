@@ -17,9 +17,10 @@ void Ledger::add_uncounted(Name op, std::int64_t calls) {
 Ledger::Route Ledger::open_route(WeightId weight) {
   const auto lock = lock_shared_state();
   const auto [name, replicated] = book_.identify(weight);
-  Account& account = name != nullptr ? accounts_[name] : unnamed_;
-  account.name = name;
-  return routes_[weight] = {&account, replicated, book_.second_copy()};
+  if (name != nullptr && !accounts_.contains(name)) {
+    accounts_.emplace(name, std::pmr::polymorphic_allocator<>(&account_memory_).new_object<Account>(name));
+  }
+  return routes_[weight] = {name != nullptr ? accounts_[name] : &unnamed_, replicated, book_.second_copy()};
 }
 
 }  // namespace apex_hooks::tap

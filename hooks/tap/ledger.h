@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <memory_resource>
 #include <string>
 #include <unordered_map>
 
@@ -96,12 +97,14 @@ class alignas(kCacheLine) Ledger {
     bool second_copy = false;  // of whatever is replicated
   };
 
+  static constexpr std::size_t kFirstAccounts = 64;
+
   template <class Add>
   static void post(const Entry& entry, Column column, Add add);
   [[gnu::cold]] Route open_route(WeightId weight);
 
   const Standing& standing_;
-  ska::flat_hash_map<WeightId, Route> routes_;
+  ska::flat_hash_map<WeightId, Route, ska::power_of_two_std_hash<WeightId>> routes_;
   Published<std::uint64_t> activity_;
   Published<Name> last_weight_;
   Published<std::uint64_t> last_weight_time_;
@@ -114,7 +117,8 @@ class alignas(kCacheLine) Ledger {
   Ledger* const next_;
 
   // Their shapes change under the lock only.
-  std::unordered_map<Name, Account> accounts_;
+  std::unordered_map<Name, Account*> accounts_;
+  std::pmr::monotonic_buffer_resource account_memory_{kFirstAccounts * sizeof(Account)};
   std::unordered_map<Name, Published<std::int64_t>> uncounted_;
   bool held_ = true;
 
@@ -153,6 +157,10 @@ inline void Ledger::add(const Entry& entry) {
 
   Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route.account;
   if (account.name != nullptr) {
+    // A step pushes the accounts out of the cache. They lie in the order of forward, so the next is known.
+    const Account* const next = &account + (entry.phase == Phase::backward ? -1 : 1);
+    __builtin_prefetch(next, 1);
+    __builtin_prefetch(&next->sums[kRecompute], 1);
     last_weight_.set(account.name);
     // The clock orders threads without a line of memory that they all write. One thread needs no order.
     if (standing_.several_ledgers.get()) last_weight_time_.set(static_cast<std::uint64_t>(c10::getApproximateTime()));

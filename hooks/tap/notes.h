@@ -134,16 +134,18 @@ inline void Notes::leave(const Note& note, std::int64_t no_grad) {
   slot.was_read.set(false);
   next_sequence_ = note.sequence + 1;
   count_.store(index + 1, std::memory_order_release);
-  __builtin_prefetch(&slot + 1, 1);
+  __builtin_prefetch(&ring[index + 1], 1);
 }
 
 inline bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& reader) {
   constexpr std::uint64_t kMostInnerFunctions = 16;
-  Slot* slot = &(*ring_.load(std::memory_order_acquire))[--reader.hint];
+  Ring& ring = *ring_.load(std::memory_order_acquire);
+  Slot* slot = &ring[--reader.hint];
   if (slot->sequence() != sequence || sequence == 0) [[unlikely]] {  // an empty slot has 0
     slot = first_from(sequence, reader.hint);
     if (slot == nullptr) return false;
   }
+  __builtin_prefetch(&ring[reader.hint - 1], 1);
   slot->load(reader.note);
   if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
   reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();

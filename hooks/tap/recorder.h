@@ -58,8 +58,8 @@ class alignas(kCacheLine) Recorder {
   Scopes<DeclaredMask> masks;
   Scopes<Classing> classings;
   WeightFinder weights;
-  Squares squares;
   Outlet outlet;
+  Squares squares;
 
  private:
   struct Operand {

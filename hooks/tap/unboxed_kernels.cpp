@@ -61,7 +61,7 @@ constexpr std::optional<std::size_t> kLeftMatrix<ops::mm> = 0;
 template <>
 constexpr std::optional<std::size_t> kLeftMatrix<ops::addmm> = 1;
 
-inline bool is_dense_and_real(c10::DispatchKeySet keys) {
+[[gnu::always_inline]] inline bool is_dense_and_real(c10::DispatchKeySet keys) {
   const c10::DispatchKeySet below = below_tap(keys);
   return below == c10::DispatchKeySet(c10::DispatchKey::CPU) || below == c10::DispatchKeySet(c10::DispatchKey::CUDA);
 }
@@ -76,14 +76,16 @@ struct Kernel<Op, Result(Arguments...)> {
 
   static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     Recorder* const recorder = has_own_work(keys) ? Recorder::if_counting() : nullptr;
-    if (recorder == nullptr) return Op::redispatch(below_tap(keys), std::forward<Arguments>(arguments)...);
+    if (recorder == nullptr) return Op::redispatch(below_tap(keys), arguments...);
 
     const Assigned inside(recorder->inside_operator, true);
+    constexpr auto kLeft = kLeftMatrix<Op>;
+    [[maybe_unused]] const auto all = std::tie(arguments...);
+    if constexpr (kLeft) WeightFinder::prefetch(get<*kLeft + 1>(all));
     try {
       Result result = Op::redispatch(below_tap(keys), arguments...);
-      if constexpr (constexpr auto left = kLeftMatrix<Op>; left) {
-        const auto all = std::tie(arguments...);
-        if (is_dense_and_real(keys) && recorder->record_if_plain(get<*left>(all), get<*left + 1>(all), result))
+      if constexpr (kLeft) {
+        if (is_dense_and_real(keys) && recorder->record_if_plain(get<*kLeft>(all), get<*kLeft + 1>(all), result))
           return result;
       }
       record(*recorder, keys, first_of(&result), arguments...);

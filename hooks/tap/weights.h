@@ -55,6 +55,11 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight);
 /// One thread's way to the weights.
 class WeightFinder {
  public:
+  /// Starts fetching what find() will read, for an operator that has yet to run.
+  static void prefetch(const at::Tensor& tensor) {
+    __builtin_prefetch(&stamps[bucket_of(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl())]);
+  }
+
   /// By its storage.
   WeightId find(const at::Tensor& tensor) {
     const c10::StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
