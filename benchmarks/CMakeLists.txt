@@ -8,7 +8,7 @@ apex_hooks_benchmark(tap_benchmark SOURCES tap.cpp LIBRARIES apex_hooks_hooks Li
 
 add_library(workloads STATIC workloads.cpp)
 target_link_libraries(workloads PUBLIC LibTorch::LibTorch)
-apex_hooks_benchmark(overhead SOURCES overhead.cpp LIBRARIES workloads apex_hooks)
+apex_hooks_benchmark(worker SOURCES worker.cpp LIBRARIES workloads apex_hooks)
 apex_hooks_benchmark(unedited SOURCES unedited.cpp LIBRARIES workloads)
 if(APEX_HOOKS_WITH_MPI)
   apex_hooks_benchmark(across_ranks SOURCES across_ranks.cpp LIBRARIES workloads apex_hooks)

@@ -1,24 +1,14 @@
-// A job for run_overhead.py to watch from outside. For each line that it reads, it takes some steps and prints the CPU
-// seconds of one, over all its threads.
-#include <cstdio>
-#include <ctime>
-#include <thread>
-
-#include <ATen/Parallel.h>
-#include <unistd.h>
-
+// The worker of overhead.py for `apex-hooks run`, which does not link the hooks: unedited WORKLOAD
+#include "benchmarks/turns.h"
 #include "benchmarks/workloads.h"
 
 // NOLINTNEXTLINE(bugprone-exception-escape)
 int main(int argc, char** argv) {
-  constexpr int kSteps = 320;   // about as long as the sinks' period
-  std::thread(pause).detach();  // see overhead.cpp
-  at::set_num_threads(1);
-  const auto workload = apex_hooks::benchmarks::make_workload(argc > 1 ? argv[1] : "transformer", at::kCPU);
-  while (std::getchar() != EOF) {
-    const std::clock_t start = std::clock();
-    for (int step = 0; step < kSteps; ++step) workload.step();
-    std::printf("%.9f\n", static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC / kSteps);
-    std::fflush(stdout);
-  }
+  using namespace apex_hooks::benchmarks;
+  if (argc != 2) return 2;
+  set_up_worker();
+  const Workload workload = make_workload(argv[1], at::kCPU);
+  serve_turns([&](int steps) {
+    for (int step = 0; step < steps; ++step) workload.step();
+  });
 }

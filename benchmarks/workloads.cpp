@@ -1,5 +1,8 @@
 #include "benchmarks/workloads.h"
 
+#include <barrier>
+#include <thread>
+
 #include <torch/torch.h>
 
 namespace apex_hooks::benchmarks {
@@ -105,9 +108,42 @@ std::pair<nn::Sequential, std::vector<std::int64_t>> model_and_input(const std::
   throw std::invalid_argument("there is no workload '" + name + "'");
 }
 
+// Each thread trains a model of its own, and a step ends when all have taken one.
+class Crew {
+ public:
+  static constexpr int kThreads = 16;
+
+  explicit Crew(at::Device device) {
+    for (int i = 0; i < kThreads; ++i) {
+      const Workload own = make_workload("transformer", device);
+      models_->register_module(std::to_string(i), own.model);
+      std::thread([this, own] {
+        while (true) {
+          turn_.arrive_and_wait();
+          own.step();
+          turn_.arrive_and_wait();
+        }
+      }).detach();
+    }
+  }
+
+  Workload workload() {
+    return {models_, [this] {
+              turn_.arrive_and_wait();
+              turn_.arrive_and_wait();
+              return at::Tensor();
+            }};
+  }
+
+ private:
+  std::shared_ptr<nn::Module> models_ = std::make_shared<nn::Module>();
+  std::barrier<> turn_{kThreads + 1};
+};
+
 }  // namespace
 
 Workload make_workload(const std::string& name, at::Device device) {
+  if (name == "threads") return (new Crew(device))->workload();  // its threads never end
   torch::manual_seed(1);
   auto [model, sizes] = model_and_input(name);
   const auto type = device.is_cpu() ? at::kFloat : at::kBFloat16;

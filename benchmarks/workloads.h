@@ -14,7 +14,7 @@ struct Workload {
   std::function<at::Tensor()> step;  // forward, backward and the optimizer; returns the loss
 };
 
-/// One of: decoder, transformer, mlp, conv, lstm, experts, large.
+/// One of: decoder, transformer, mlp, conv, lstm, experts, threads, large.
 Workload make_workload(const std::string& name, at::Device device);
 
 }  // namespace apex_hooks::benchmarks
