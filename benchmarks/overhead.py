@@ -19,15 +19,15 @@ import sys
 import tempfile
 import time
 import traceback
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 TURN_SECONDS = 0.025
 TURNS_A_BLOCK = 16  # a block outlasts the sinks' period, so that each holds its share of their work
 BLOCKS = 3
+WARM_UP_STEPS = 40
 UNWATCHED = "unwatched"
 
 # For each interface: the watchers that need many generations, and the peers, which are far enough from 1 for one.
@@ -80,7 +80,7 @@ def worker(interface: str, watcher: str, workload: str) -> Iterator[Turn]:
                 return so_far - before
 
             try:
-                turn(40)  # first calls set kernels up
+                turn(WARM_UP_STEPS)  # first calls set kernels up
                 yield turn
             finally:
                 os.kill(pid, signal.SIGKILL)
@@ -89,20 +89,27 @@ def worker(interface: str, watcher: str, workload: str) -> Iterator[Turn]:
         assert has_logged == (watcher in WATCHERS[interface][0][1:]), f"'{watcher}' did not do as it was told"
 
 
+def block(turns: tuple[Turn, Turn], steps: int) -> list[float]:
+    """The seconds of a step in each of two workers."""
+    seconds = [0.0, 0.0]
+    for _ in range(TURNS_A_BLOCK):
+        for which in random.sample([0, 1], 2):
+            seconds[which] += turns[which](steps) / (steps * TURNS_A_BLOCK)
+    return seconds
+
+
 def generation(interface: str, workload: str, watchers: list[str]) -> dict[str, float]:
     """Each watcher's ratio, and the seconds of an unwatched step."""
-    found = defaultdict(list)
-    with ExitStack() as stack:
-        turns = {name: stack.enter_context(worker(interface, name, workload)) for name in (UNWATCHED, *watchers)}
-        steps = max(2, round(TURN_SECONDS / (turns[UNWATCHED](10) / 10)))
-        for watcher in watchers * BLOCKS:
-            seconds = {UNWATCHED: 0.0, watcher: 0.0}
-            for _ in range(TURNS_A_BLOCK):
-                for name in random.sample([UNWATCHED, watcher], 2):
-                    seconds[name] += turns[name](steps)
-            found[watcher].append(seconds[watcher] / seconds[UNWATCHED])
-            found[UNWATCHED].append(seconds[UNWATCHED] / (TURNS_A_BLOCK * steps))
-    return {name: statistics.median(values) for name, values in found.items()}
+    found = {}
+    with worker(interface, UNWATCHED, workload) as unwatched:
+        steps = max(2, round(TURN_SECONDS / (unwatched(10) / 10)))
+        for watcher in random.sample(watchers, len(watchers)):
+            with worker(interface, watcher, workload) as watched:
+                unwatched(WARM_UP_STEPS)  # it has lost its caches meanwhile
+                blocks = [block((unwatched, watched), steps) for _ in range(BLOCKS)]
+            found[watcher] = statistics.median(seconds / base for base, seconds in blocks)
+            found[UNWATCHED] = statistics.median(base for base, _ in blocks)
+    return found
 
 
 def main() -> None:

@@ -88,7 +88,7 @@ Recorder::~Recorder() {
       if (compiled != nullptr) compiled->follow(call);
       const Note* note = nullptr;
       if (visit_.follow()) {
-        if (call.op.formula->is_backward && is_builtin(*visit_.node())) call.node = visit_.node();
+        if (call.op.formula->is_backward) call.node = visit_.builtin_node();
         phase = visit_.phase_of(call);
         note = visit_.note();
         if (compiled != nullptr && compiled->is_forward_work()) phase = Phase::recompute;

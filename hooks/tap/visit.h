@@ -29,7 +29,12 @@ class Visit {
   /// Whether this is an ATen operator's own derivative in an ordinary backward, where every product is a gradient.
   bool is_plain() const { return has_note_ && !read_.note.tentative && !grad_mode() && !in_python_function_forward(); }
 
-  const Node* node() const { return node_; }
+  /// The node, if it is the derivative of an ATen operator.
+  const Node* builtin_node() {
+    if (&typeid(*node_) != known_builtin_ && !is_builtin(*node_)) return nullptr;
+    known_builtin_ = &typeid(*node_);
+    return node_;
+  }
 
   /// What the node's forward operator left. For a custom Function, that is the first operator that it ran.
   const Note* note() const { return has_note_ ? &read_.note : nullptr; }
@@ -65,6 +70,7 @@ class Visit {
   std::uint64_t sequence_ = 0;
   int task_ = -1;
   bool keeps_graph_ = false;
+  const std::type_info* known_builtin_ = nullptr;
 
   Notes::Reader read_;
   bool has_note_ = false;
