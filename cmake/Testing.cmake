@@ -4,6 +4,7 @@ find_package(rapidcheck REQUIRED)
 find_program(APEX_HOOKS_PYTHON python3 REQUIRED)
 
 set(APEX_HOOKS_TEST_DATA "" CACHE PATH "Extra reference data; the tests that need it are skipped without it")
+set(APEX_HOOKS_TEST_PRELOAD "" CACHE STRING "The sanitizer runtime that Python needs to load this build")
 
 # Tests and benchmarks stay off the PATH that launch/env sets.
 set(APEX_HOOKS_TEST_BIN ${PROJECT_BINARY_DIR}/testbin)
@@ -55,6 +56,10 @@ function(apex_hooks_pytest file)
   apex_hooks_register_test(${name} ${ARGN}
     COMMAND ${APEX_HOOKS_PYTHON} -m pytest -q -rs -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${file})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 5) # the whole file was skipped
+  if(APEX_HOOKS_TEST_PRELOAD AND name MATCHES "^test_python") # Python frees little at exit, so leaks are not sought
+    set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
+      LD_PRELOAD=set:${APEX_HOOKS_TEST_PRELOAD} ASAN_OPTIONS=string_append::detect_leaks=0)
+  endif()
 endfunction()
 
 # apex_hooks_benchmark(NAME SOURCES ... LIBRARIES ...) builds an optimised program that ctest does not run.

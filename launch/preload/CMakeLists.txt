@@ -28,8 +28,8 @@ apex_hooks_preload_part(scout scout.cpp)
 apex_hooks_preload_part(optim optim.cpp)
 set(preloaded apex_hooks_run_scout apex_hooks_run_optim)
 target_link_libraries(apex_hooks_run_optim PRIVATE ${CMAKE_DL_LIBS})
-target_compile_options(apex_hooks_run_scout PRIVATE -fno-exceptions -fvisibility=hidden)
-target_link_options(apex_hooks_run_scout PRIVATE LINKER:-z,initfirst)
+target_compile_options(apex_hooks_run_scout PRIVATE -fno-exceptions -fvisibility=hidden -fno-sanitize=all) # it runs first
+target_link_options(apex_hooks_run_scout PRIVATE LINKER:-z,initfirst -fno-sanitize=all)
 
 set(mpi_library "no MPI")
 if(APEX_HOOKS_WITH_MPI)

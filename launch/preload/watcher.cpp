@@ -131,7 +131,7 @@ class Watcher {
   void end_first_step() {
     if (!recorder_ || optimizers_.device()->identity().is_accelerator != device_.is_accelerator) start_counting(false);
     const PeakRecord peak = desk_ ? desk_->peak_of(device_) : cpu_peak_ ? *cpu_peak_ : peak_of(device_, options_);
-    recorder_->bind({.declarations = no_declarations_, .peaks = peak.flops_per_second, .devices = 1});
+    recorder_->bind({.peaks = peak.flops_per_second, .devices = 1});
     if (first_step_is_whole_) recorder_->open(pause_named(kStartup));
 
     if (!desk_) {
@@ -177,8 +177,6 @@ class Watcher {
   std::optional<Desk> desk_;
 
   std::optional<Recorder> recorder_;
-  std::shared_ptr<const Declarations> no_declarations_ =
-      std::make_shared<Declarations>(Layout(), std::vector<RoutedExperts>());
   DeviceIdentity device_;
   std::optional<PeakRecord> cpu_peak_;
   double counting_since_ = 0;

@@ -20,7 +20,8 @@ struct Binding {
 
   std::vector<Weight> weights;  // in the order of the placement
   Rotation rotation;
-  std::shared_ptr<const Declarations> declarations;
+  std::shared_ptr<const Declarations> declarations =
+      std::make_shared<Declarations>(Layout(), std::vector<RoutedExperts>());
   ElementsByModule counted_here;
   Peaks peaks;
   double devices = 0;  // this rank's share

@@ -1,6 +1,6 @@
 if(APEX_HOOKS_WITH_MPI)
   apex_hooks_test_program(startup_job SOURCES startup_job.cpp LIBRARIES apex_hooks TORCH)
-  apex_hooks_test_program(steps_job SOURCES steps_job.cpp LIBRARIES apex_hooks_pmpi apex_hooks TORCH)
+  apex_hooks_test_program(steps_job SOURCES steps_job.cpp forked_leaks.cpp LIBRARIES apex_hooks_pmpi apex_hooks TORCH)
   apex_hooks_test_program(process_job SOURCES process_job.cpp LIBRARIES apex_hooks TORCH)
   apex_hooks_pytest(test_process.py)
   apex_hooks_pytest(test_startup.py)

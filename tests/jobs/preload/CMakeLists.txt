@@ -1,5 +1,5 @@
 if(APEX_HOOKS_WITH_MPI)
-  apex_hooks_test_program(unedited_job SOURCES unedited_job.cpp LIBRARIES MPI::MPI_CXX TORCH)
+  apex_hooks_test_program(unedited_job SOURCES unedited_job.cpp ../forked_leaks.cpp LIBRARIES MPI::MPI_CXX TORCH)
   apex_hooks_test_program(bare_job SOURCES bare_job.cpp LIBRARIES LibTorch::LibTorch)
   apex_hooks_pytest(test_run.py)
   apex_hooks_pytest(test_run_gpu.py LABEL gpu)
