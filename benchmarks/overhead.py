@@ -2,16 +2,16 @@
 
     launch/env python benchmarks/overhead.py {c++,run,python} [WORKLOAD] [SECONDS]
 
-The tap cannot be taken out of a process, so each way of watching gets a worker of its own. It takes short turns with
-an unwatched worker on one core, and its CPU time on all threads is held against that one's. "control" is unwatched
-too, and shows the noise. Where its memory happens to lie moves a process's speed, so a run has many generations.
+The tap cannot be taken out of a process, so each way of watching gets a worker of its own, beside an unwatched one.
+The two run at once on two cores, which they swap after each short turn, and their CPU times on all threads are
+compared. "control" is unwatched too, and shows the noise. Where its memory happens to lie moves a process's speed, so
+a run has many fresh pairs.
 
 A worker reads a number of steps, takes them, and writes the CPU seconds of its life so far to descriptor 3.
 """
 
 import argparse
 import os
-import random
 import shutil
 import signal
 import statistics
@@ -19,25 +19,24 @@ import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 TURN_SECONDS = 0.025
-TURNS_A_BLOCK = 16  # a block outlasts the sinks' period, so that each holds its share of their work
+TURNS_A_BLOCK = 16  # a block lasts the sinks' period, so that each holds its share of their work
 BLOCKS = 3
-WARM_UP_STEPS = 40
+WARM_UP_STEPS = 20
 UNWATCHED = "unwatched"
 
-# For each interface: the watchers that need many generations, and the peers, which are far enough from 1 for one.
+# For each interface: the watchers that need many pairs, and the peers, which are far enough from 1 for one.
 WATCHERS = {
     "c++": (["control", "hooks and log", "all sinks"], ["RecordFunction", "profiler", "one thread only"]),
     "run": (["control", "apex-hooks run"], []),
     "python": (["control", "hooks and log"], ["FlopCounterMode"]),
 }
-
-Turn = Callable[[int], float]  # takes that many steps, and gives the CPU seconds since the last turn
 
 
 def work(interface: str, watcher: str, workload: str, folder: str) -> None:
@@ -54,8 +53,27 @@ def work(interface: str, watcher: str, workload: str, folder: str) -> None:
         os.execvp(command[0], command)
 
 
+@dataclass
+class Worker:
+    pid: int
+    orders: TextIO
+    answers: TextIO
+    seconds_so_far: float = 0
+
+    def start(self, steps: int, core: int) -> None:
+        for thread in os.listdir(f"/proc/{self.pid}/task"):
+            os.sched_setaffinity(int(thread), {core})
+        print(steps, file=self.orders, flush=True)
+
+    def wait(self) -> float:
+        """The CPU seconds since its last turn."""
+        before = self.seconds_so_far
+        self.seconds_so_far = float(self.answers.readline() or sys.exit("a worker died"))
+        return self.seconds_so_far - before
+
+
 @contextmanager
-def worker(interface: str, watcher: str, workload: str) -> Iterator[Turn]:
+def hired(interface: str, watcher: str, workload: str) -> Iterator[Worker]:
     with tempfile.TemporaryDirectory() as folder:
         (its_input, orders), (answers, its_output) = os.pipe(), os.pipe()
         if (pid := os.fork()) == 0:
@@ -71,17 +89,8 @@ def worker(interface: str, watcher: str, workload: str) -> Iterator[Turn]:
         os.close(its_input)
         os.close(its_output)
         with open(orders, "w") as to_worker, open(answers) as from_worker:
-            so_far = 0.0
-
-            def turn(steps: int) -> float:
-                nonlocal so_far
-                print(steps, file=to_worker, flush=True)
-                before, so_far = so_far, float(from_worker.readline() or sys.exit(f"the worker '{watcher}' died"))
-                return so_far - before
-
             try:
-                turn(WARM_UP_STEPS)  # first calls set kernels up
-                yield turn
+                yield Worker(pid, to_worker, from_worker)
             finally:
                 os.kill(pid, signal.SIGKILL)
                 os.waitpid(pid, 0)
@@ -89,27 +98,26 @@ def worker(interface: str, watcher: str, workload: str) -> Iterator[Turn]:
         assert has_logged == (watcher in WATCHERS[interface][0][1:]), f"'{watcher}' did not do as it was told"
 
 
-def block(turns: tuple[Turn, Turn], steps: int) -> list[float]:
-    """The seconds of a step in each of two workers."""
+def take_turns(pair: list[Worker], steps: int, turns: int) -> list[float]:
+    """The seconds of a step in each of the two."""
+    cores = sorted(os.sched_getaffinity(0))[:2]
     seconds = [0.0, 0.0]
-    for _ in range(TURNS_A_BLOCK):
-        for which in random.sample([0, 1], 2):
-            seconds[which] += turns[which](steps) / (steps * TURNS_A_BLOCK)
-    return seconds
+    for _ in range(turns):
+        cores.reverse()
+        for worker, core in zip(pair, cores, strict=True):
+            worker.start(steps, core)
+        seconds = [so_far + worker.wait() for so_far, worker in zip(seconds, pair, strict=True)]
+    return [total / (steps * turns) for total in seconds]
 
 
-def generation(interface: str, workload: str, watchers: list[str]) -> dict[str, float]:
-    """Each watcher's ratio, and the seconds of an unwatched step."""
-    found = {}
-    with worker(interface, UNWATCHED, workload) as unwatched:
-        steps = max(2, round(TURN_SECONDS / (unwatched(10) / 10)))
-        for watcher in random.sample(watchers, len(watchers)):
-            with worker(interface, watcher, workload) as watched:
-                unwatched(WARM_UP_STEPS)  # it has lost its caches meanwhile
-                blocks = [block((unwatched, watched), steps) for _ in range(BLOCKS)]
-            found[watcher] = statistics.median(seconds / base for base, seconds in blocks)
-            found[UNWATCHED] = statistics.median(base for base, _ in blocks)
-    return found
+def compare(interface: str, workload: str, watcher: str) -> tuple[float, float]:
+    """The seconds of an unwatched step, and the watcher's ratio to that, from one fresh pair of workers."""
+    with hired(interface, UNWATCHED, workload) as unwatched, hired(interface, watcher, workload) as watched:
+        pair = [unwatched, watched]
+        take_turns(pair, WARM_UP_STEPS, 2)
+        steps = max(2, round(TURN_SECONDS / take_turns(pair, 5, 2)[0]))
+        blocks = [take_turns(pair, steps, TURNS_A_BLOCK) for _ in range(BLOCKS)]
+    return statistics.median(base for base, _ in blocks), statistics.median(it / base for base, it in blocks)
 
 
 def main() -> None:
@@ -117,28 +125,24 @@ def main() -> None:
     parser.add_argument("interface", choices=WATCHERS)
     parser.add_argument("workload", nargs="?", default="decoder")
     parser.add_argument("seconds", nargs="?", type=float, default=120)
-    parser.add_argument("--cores", type=int, default=1, help="more than one lets a workload's threads contend")
-    parser.add_argument("--no-peers", action="store_true")
     asked = parser.parse_args()
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: asked.cores])
     if asked.interface == "python":
         import python_worker  # noqa: F401 - loads torch once for all the workers
 
     close, peers = WATCHERS[asked.interface]
-    run = partial(generation, asked.interface, asked.workload)
-    of_peers = run(peers) if peers and not asked.no_peers else {}
+    found: dict[str, list[tuple[float, float]]] = {watcher: [] for watcher in close}
     end = time.monotonic() + asked.seconds
-    generations = [run(close), run(close)]
-    while time.monotonic() < end:
-        generations.append(run(close))
+    while len(found["control"]) < 2 or time.monotonic() < end:
+        for watcher in close:
+            found[watcher].append(compare(asked.interface, asked.workload, watcher))
 
-    step = statistics.median(it[UNWATCHED] for it in generations)
-    print(f"{asked.workload}: {step * 1e3:.3f} ms a step; mean of {len(generations)} generations ± its standard error")
-    for watcher in close:
-        ratios = [it[watcher] for it in generations]
+    step = statistics.median(seconds for seconds, _ in found["control"])
+    print(f"{asked.workload}: {step * 1e3:.3f} ms a step; means of {len(found['control'])} pairs, ± standard error")
+    for watcher, pairs in found.items():
+        ratios = [ratio for _, ratio in pairs]
         print(f"  {watcher:<18}{statistics.mean(ratios):.4f} ± {statistics.stdev(ratios) / len(ratios) ** 0.5:.4f}")
-    for peer in peers if of_peers else []:
-        print(f"  {peer:<18}{of_peers[peer]:.3f}")
+    for peer in peers:
+        print(f"  {peer:<18}{compare(asked.interface, asked.workload, peer)[1]:.3f}", flush=True)
 
 
 if __name__ == "__main__":
