@@ -17,7 +17,11 @@ inline const Node* maker_of(const at::Tensor& tensor) {
   return meta != nullptr ? meta->grad_fn_.get() : nullptr;
 }
 
+inline bool is_kind(const Node& node, const char* part_of_type) {
+  return std::strstr(typeid(node).name(), part_of_type) != nullptr;
+}
+
 /// Whether it is the derivative of an ATen operator, rather than a custom Function in C++ or Python.
-inline bool is_builtin(const Node& node) { return std::strstr(typeid(node).name(), "8autograd9generated") != nullptr; }
+inline bool is_builtin(const Node& node) { return is_kind(node, "8autograd9generated"); }
 
 }  // namespace apex_hooks::tap

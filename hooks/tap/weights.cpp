@@ -57,9 +57,21 @@ WeightId weight_at(const Regions& regions, std::int64_t offset) {
 // The rows that an embedding picks are made from its weight alone too, but they are activations.
 bool is_looked_up(const at::Tensor& tensor) {
   for (const Node* node = maker_of(tensor); node->num_outputs() == 1; node = node->next_edge(0).function.get()) {
-    if (std::strstr(typeid(*node).name(), "Embedding") != nullptr) return true;
+    if (is_kind(*node, "Embedding")) return true;
   }
   return false;
+}
+
+// Pruning multiplies a weight by a mask, spectral norm divides it by a number, and weight norm has an operator.
+bool rescales_first_input(const Node& node) {
+  return (is_kind(node, "MulBackward0") && !node.next_edge(1).is_valid()) || is_kind(node, "DivBackward0") ||
+         is_kind(node, "WeightNorm");
+}
+
+const at::Tensor* leaf_of(const Node* node) {
+  using torch::autograd::AccumulateGrad;
+  if (node == nullptr || node->num_outputs() != 0 || typeid(*node) != typeid(AccumulateGrad)) return nullptr;
+  return &static_cast<const AccumulateGrad*>(node)->variable;
 }
 
 class Registry {
@@ -143,9 +155,13 @@ WeightId WeightFinder::trace(const at::Tensor& tensor) {
   for (int hops = 0; node != nullptr && node->num_outputs() == 1 && hops < kLongestChain; ++hops) {
     node = node->next_edge(0).function.get();
   }
-  using torch::autograd::AccumulateGrad;
-  if (node == nullptr || node->num_outputs() != 0 || typeid(*node) != typeid(AccumulateGrad)) return kNoWeight;
-  const WeightId weight = find(static_cast<const AccumulateGrad*>(node)->variable);
+  if (node != nullptr && node->num_outputs() == 2) {
+    const at::Tensor* whole = leaf_of(node->next_edge(0).function.get());
+    return whole != nullptr && whole->numel() == tensor.numel() && rescales_first_input(*node) ? find(*whole)
+                                                                                               : kNoWeight;
+  }
+  const at::Tensor* leaf = leaf_of(node);
+  const WeightId weight = leaf != nullptr ? find(*leaf) : kNoWeight;
   return weight != kNoWeight && !is_looked_up(tensor) ? weight : kNoWeight;
 }
 

@@ -73,7 +73,7 @@ class WeightFinder {
     return conversions_.empty() ? kNoWeight : converted_from(storage);
   }
 
-  /// Through the autograd graph, for a tensor that was made from one weight and nothing else, as a gathered one is.
+  /// Through the autograd graph, for a tensor that was made from one weight: gathered, cast, pruned or normalised.
   WeightId trace(const at::Tensor& tensor);
 
   /// `target` was filled from `source`, in another type or on another device, as autocast does.

@@ -226,6 +226,55 @@ TEST_F(SecondRank, AGatheredWeightIsTracedThroughTheGraph) {
   EXPECT_EQ(step([&] { return linear(input(), Gather::apply(split)); }), kStep);
 }
 
+TEST_F(SecondRank, APrunedOrNormalisedWeightIsStillThatWeight) {
+  const std::vector<std::function<Tensor()>> forms = {
+      [&] { return shared * (randn({16, 16}) > 0); },
+      [&] { return shared / shared.norm(); },
+      [&] { return torch::_weight_norm(shared, trained({16, 1})); },
+  };
+  for (const auto& form : forms) {
+    EXPECT_EQ(step([&] { return linear(linear(input(), split), form()); }),
+              (Flops{.forward = kLayer, .backward = 2 * kLayer, .duplicate = 3 * kLayer}));
+  }
+  const auto gated = [&] { return (shared * linear(trained({16, 16}), split)).mm(input().t()); };
+  EXPECT_EQ(step(gated).duplicate, 0) << "a weight times an activation is an activation";
+}
+
+TEST_F(SecondRank, EachWayOfMultiplyingIsBookedUnderItsWeight) {
+  const std::vector<std::function<Tensor(const Tensor&, const Tensor&)>> ways = {
+      [](const Tensor& x, const Tensor& weight) { return linear(x, weight); },
+      [](const Tensor& x, const Tensor& weight) { return linear(x, weight, trained({16})); },
+      [](const Tensor& x, const Tensor& weight) { return weight.mm(x.t()).t(); },
+      [](const Tensor& x, const Tensor& weight) { return x.unsqueeze(0).bmm(weight.unsqueeze(0)).squeeze(0); },
+      [](const Tensor& x, const Tensor& weight) { return Multiply::apply(x, weight); },
+  };
+  EXPECT_TRUE(rc::check([&] {
+    Meter fresh;
+    fresh.bind({{"a", &split}, {"b", &shared}}, {}, false);
+    std::map<std::string, std::array<std::int64_t, 3>> expected, reported;  // forward, backward and rows
+    for (int steps = 0; steps < 2; ++steps) {
+      const std::int64_t rows = *rc::gen::inRange(1, 6);
+      const int backwards = *rc::gen::inRange(1, 3);
+      Tensor x = trained({rows, 16});
+      for (int layers = *rc::gen::inRange(1, 8); layers > 0; --layers) {
+        const bool is_a = *rc::gen::arbitrary<bool>();
+        x = ways[*rc::gen::inRange<std::size_t>(0, ways.size())](x, is_a ? split : shared);
+        auto& [forward, backward, taken] = expected[is_a ? "a" : "b"];
+        forward += 2 * rows * 16 * 16;
+        backward += 4 * rows * 16 * 16 * backwards;
+        taken += rows;
+      }
+      for (int left = backwards; left > 0; --left) x.sum().backward({}, /*retain_graph=*/left > 1);
+      fresh.close_step();
+    }
+    for (const WeightWork& work : fresh.by_weight()) {
+      reported[work.name] = {static_cast<std::int64_t>(work.flops.forward),
+                             static_cast<std::int64_t>(work.flops.backward), work.rows};
+    }
+    RC_ASSERT(reported == expected);
+  }));
+}
+
 TEST_F(SecondRank, EmbeddedTokensAreNotTheirWeight) {
   const AttentionMask mask({.causal = true});
   const WorkScope scope(Work::split);
