@@ -20,6 +20,10 @@ T combine(Assembly& assembly, const std::string& topic, const T& own, const Merg
   }));
 }
 
+inline bool holds_on_any_rank(Assembly& assembly, const std::string& topic, bool holds_here) {
+  return combine(assembly, topic, holds_here, [](bool& into, bool more) { into = into || more; });
+}
+
 /// Folds the values under each key by `merge(T& into, const T& more)`, and gives every rank those of its own keys.
 /// A key travels only along the branches that have it, so a leaf's bytes do not depend on the keys of the rest.
 template <class T, class Merge>

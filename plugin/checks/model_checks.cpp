@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <apex_hooks/compare.h>
+#include <apex_hooks/model.h>
 
 #include "common/names.h"
 #include "distributed/startup/combine.h"
@@ -44,6 +45,7 @@ Outcome dtypes(const ModelFacts& it) {
 }
 
 Outcome optimizer(const ModelFacts& it) {
+  if (!holds_on_any_rank(it.inspector.assembly(), "optimizer", !it.model.optimizers().empty())) return {};
   return {it.inspector.on_each_rank("optimizer", [&] { return find_unoptimized_weights(it.model, it.parameters); }),
           "no optimizer that was given leaves out a trainable weight"};
 }

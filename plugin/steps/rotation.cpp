@@ -19,8 +19,7 @@ std::int64_t divide_up(std::int64_t amount, std::int64_t by) { return (amount + 
 
 Rotation::Rotation(Assembly& assembly, const Placement& placement, const Grid& grid,
                    const std::vector<std::size_t>& readable_bytes, bool on_accelerator) {
-  const auto either = [](bool& into, bool more) { into = into || more; };
-  steps_a_turn_ = combine(assembly, "rotation", on_accelerator, either) ? kStepsATurnOnAccelerators : 1;
+  steps_a_turn_ = holds_on_any_rank(assembly, "rotation", on_accelerator) ? kStepsATurnOnAccelerators : 1;
 
   std::map<std::string, Arc> own;
   using Extents = std::map<std::string, std::pair<std::int64_t, int>>;  // each set's slices and shards

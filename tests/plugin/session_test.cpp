@@ -143,6 +143,12 @@ TEST_F(Job, K2AnUnknownGpuHasNoMfuUntilItIsGivenAPeak) {
   EXPECT_DOUBLE_EQ(*one_step("NVIDIA RTX A1000", 25, at::kBFloat16, 100).mfu, 0.25);
 }
 
+TEST_F(Job, ACheckWithNothingToLookAtDoesNotPass) {
+  one_step("Tesla T4", 1, at::kFloat);
+  EXPECT_EQ(std::ranges::count(all<CheckRecord>(), "dtypes", &CheckRecord::name), 1);
+  EXPECT_EQ(std::ranges::count(all<CheckRecord>(), "optimizer", &CheckRecord::name), 0);
+}
+
 TEST_F(Job, ArithmeticWithNoPeakGivesNoMfu) {
   EXPECT_EQ(one_step("Tesla T4", 1, at::kBFloat16).mfu, std::nullopt);
   EXPECT_THAT(messages_of("warning"), HasSubstr("no known peak"));
