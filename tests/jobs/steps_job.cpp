@@ -109,30 +109,38 @@ void strike(const Plant& plant, torch::nn::Linear& model) {
   }
 }
 
-// Calls `attach` if the hooks are to be attached in the middle of the run.
-std::size_t train(const Plant& plant, apex_hooks::Hooks& hooks, torch::nn::Linear& model,
-                  const std::function<apex_hooks::Hooks()>& attach) {
+void update(const Plant& plant, torch::nn::Linear& model) {
+  for (const torch::Tensor& weight : model->parameters()) {
+    if (is_synchronous(plant)) {
+      MPI_Allreduce(MPI_IN_PLACE, weight.grad().data_ptr(), static_cast<int>(weight.numel()), MPI_FLOAT, MPI_SUM,
+                    MPI_COMM_WORLD);
+    }
+    weight.data() -= 0.01 * weight.grad();
+  }
+}
+
+using Attach = std::function<apex_hooks::Hooks()>;
+
+void before_step(const Plant& plant, int step, apex_hooks::Hooks& hooks, const Attach& attach) {
+  if (step == fault_step() && (plant("in_turn") || plant("late"))) {
+    hooks.finish();
+    hooks = attach();
+  }
+  if (step % 10 == 0 && plant("fork")) fork_a_worker(hooks);
+}
+
+std::size_t train(const Plant& plant, apex_hooks::Hooks& hooks, torch::nn::Linear& model, const Attach& attach) {
   torch::manual_seed(plant.rank());
   std::string losses;
   if (plant("behind")) MPI_Barrier(MPI_COMM_WORLD);  // until the others have taken all their steps
   for (int step = 1; step <= (plant("fewer_steps") ? fault_step() : setting("STEPS", 100)); ++step) {
     sleep_ms(setting("STEP_MS", 0) + (step >= fault_step() && plant("slow") ? 40 : 0));
-    if (step == fault_step() && (plant("in_turn") || plant("late"))) {
-      hooks.finish();
-      hooks = attach();
-    }
-    if (step % 10 == 0 && plant("fork")) fork_a_worker(hooks);
+    before_step(plant, step, hooks, attach);
     model->zero_grad();
     const torch::Tensor loss = model(torch::randn({8, 16})).square().mean();
     loss.backward();
     if (step == fault_step()) strike(plant, model);
-    for (const torch::Tensor& weight : model->parameters()) {
-      if (is_synchronous(plant)) {
-        MPI_Allreduce(MPI_IN_PLACE, weight.grad().data_ptr(), static_cast<int>(weight.numel()), MPI_FLOAT, MPI_SUM,
-                      MPI_COMM_WORLD);
-      }
-      weight.data() -= 0.01 * weight.grad();
-    }
+    update(plant, model);
     losses += fmt::format("{:a}", loss.item<float>());
     if (step == fault_step() && plant("dies_of_nan")) {
       hooks.step({.loss = std::nan("")});

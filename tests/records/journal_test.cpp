@@ -29,7 +29,7 @@ TEST(Journal, AtAnyPaceEachReaderGetsEachRecordOnce) {
     std::int64_t written = 0;
     std::array<std::int64_t, 2> seen = {};
     for (const auto& [records, reader] : turns) {
-      for (int i = 0; i < records; ++i) journal.append(step(++written));
+      for (unsigned i = 0; i < records; ++i) journal.append(step(++written));
       seen[reader] = read_on(journal, reader, seen[reader]);
       RC_ASSERT(seen[reader] == written);
     }
