@@ -77,7 +77,7 @@ void Session::start(const Model& model) {
   Binding binding = check_model(model, parameters);
   Group& carrier = group_for_steps();
   inspector_.flush(1);  // so that the start-up block comes before anything that the job prints next
-  run_.emplace(inspector_, carrier, *grid_, find_device_(parameters),
+  run_.emplace(inspector_, carrier, *grid_, find_device_(parameters), binding.peaks,
                Chronicle(inspector_, config_.get(), platform_->unknown_peak().empty()), now() - idle_since);
   collectively("attach", [&] { run_->bind(std::move(binding), named_weights(parameters), nullptr); });
 }

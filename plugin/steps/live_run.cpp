@@ -17,7 +17,7 @@ constexpr const char* kStartup = "startup";
 }  // namespace
 
 LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device,
-                 Chronicle chronicle, double startup_seconds)
+                 const Peaks& peaks, Chronicle chronicle, double startup_seconds)
     : inspector_(inspector),
       group_(group),
       grid_(grid),
@@ -29,6 +29,7 @@ LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::uniq
   const Options& options = inspector.options();
   recorder_.emplace(options, grid, inspector.assembly().rank(), std::move(device), mpi_,
                     [this](Sample&& sample) { relay_.add(std::move(sample)); });
+  recorder_->bind({.peaks = peaks});  // other threads may run operators before the model is bound
   if (options.hang_timeout <= 0 || std::ranges::count(options.skip, "hang") > 0) return;
 
   // A pause in which operators still run, such as a long evaluation, is no hang.

@@ -17,8 +17,8 @@ namespace apex_hooks {
 class LiveRun {
  public:
   /// `group` carries the samples. `startup_seconds` went by before this.
-  LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device, Chronicle chronicle,
-          double startup_seconds);
+  LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::unique_ptr<Device> device, const Peaks& peaks,
+          Chronicle chronicle, double startup_seconds);
 
   /// A null `device` keeps the one in use. Changing it waits for the old one.
   void bind(Binding binding, const std::vector<NamedWeight>& weights, std::unique_ptr<Device> device);

@@ -113,6 +113,7 @@ def test_the_first_attach_may_come_while_another_thread_runs_operators(job, reco
     products = [(step["flops"]["model"] - 2 * FLOPS) / (2 * 2 * 3 * 4) for step in records("step")]
     assert len(products) == STEPS - FAULT_STEP + 1
     assert all(count >= 0 and count.is_integer() for count in products) and sum(products) > 0
+    assert None not in [record["mfu"] for record in records("step") + records("summary")]
 
 
 def test_options_mean_the_same_under_a_decimal_comma(job, records):
