@@ -54,7 +54,7 @@ void measure(const std::string& name, at::Device device, double seconds) {
   Hooks hooks = attach(*workload.model, {.enabled = true, .log = "/dev/null", .skip = {"slowdown"}, .quiet = true});
   double in_step = 0;
   const auto time_step = [&](Arm arm) {
-    tap::notice.listening.set(arm == kWatched);  // attaching anew for each step would disturb it
+    tap::notice.listening = arm == kWatched;  // attaching anew for each step would disturb it
     const double start = now();
     const at::Tensor loss = workload.step();
     if (arm == kWatched) {

@@ -76,7 +76,7 @@ Name Audience::name_of(WeightId weight) const {
 }
 
 void Audience::announce() const {
-  notice.listening.set(!books_.empty() || !captures_.empty());
+  notice.listening = !books_.empty() || !captures_.empty();
   notice.tracing.set(std::ranges::any_of(books_, &Book::is_bound));
   notice.edition.add(1);
 }

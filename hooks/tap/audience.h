@@ -17,7 +17,7 @@ namespace apex_hooks::tap {
 
 /// What operators read before anything else. It changes rarely, and under the lock.
 struct alignas(kCacheLine) Notice {
-  Published<bool> listening;         // anyone at all
+  std::atomic<bool> listening;       // anyone at all. It also publishes what the kernels were installed with
   Published<bool> tracing;           // a meter that has bound weights
   Published<std::uint64_t> edition;  // changes with the audience
 };

@@ -32,7 +32,7 @@ class alignas(kCacheLine) Recorder {
 
   /// None if nobody counts, or inside an operator that is being counted.
   [[gnu::always_inline]] static Recorder* if_counting() {
-    if (!notice.listening.get()) return nullptr;
+    if (!notice.listening) return nullptr;
     Recorder& recorder = of_this_thread();
     return recorder.inside_operator ? nullptr : &recorder;
   }
