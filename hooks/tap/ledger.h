@@ -41,17 +41,14 @@ using Name = const std::string*;
 class StepSum {
  public:
   void add(std::uint32_t step, std::int64_t amount) {
-    std::int64_t open = open_.get();
-    if (step_.get() != step) {
-      std::int64_t closed = 0;
-      if (__builtin_add_overflow(closed_.get(), open, &closed)) [[unlikely]] {
-        wraps_.add(open > 0 ? 1 : -1);
-      }
-      closed_.set(closed);
-      step_.set(step);
-      open = 0;
+    const std::int64_t finished = open_.get() * std::int64_t{step_.get() != step};  // a branch would be mispredicted
+    std::int64_t closed = 0;
+    if (__builtin_add_overflow(closed_.get(), finished, &closed)) [[unlikely]] {
+      wraps_.add(finished > 0 ? 1 : -1);
     }
-    open_.set(open + amount);
+    closed_.set(closed);
+    open_.add(amount - finished);
+    step_.set(step);
   }
 
   WideCount before(std::uint32_t step) const {

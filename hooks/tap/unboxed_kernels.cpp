@@ -74,16 +74,16 @@ struct Kernel<Op, Result(Arguments...)> {
   // Not a functor's member: a thread that reads the dispatch table while it is written may get the old functor.
   static inline const Operator* op = nullptr;
 
-  static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
+  [[gnu::always_inline]] static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     Recorder* const recorder = has_own_work(keys) ? Recorder::if_counting() : nullptr;
-    if (recorder == nullptr) return Op::redispatch(below_tap(keys), arguments...);
+    if (recorder == nullptr) return pass_on(keys, arguments...);
 
     const Assigned inside(recorder->inside_operator, true);
     constexpr auto kLeft = kLeftMatrix<Op>;
     [[maybe_unused]] const auto all = std::tie(arguments...);
     if constexpr (kLeft) WeightFinder::prefetch(get<*kLeft + 1>(all));
     try {
-      Result result = Op::redispatch(below_tap(keys), arguments...);
+      Result result = pass_on(keys, arguments...);
       if constexpr (kLeft) {
         if (is_dense_and_real(keys) && recorder->record_if_plain(get<*kLeft>(all), get<*kLeft + 1>(all), result))
           return result;
@@ -94,6 +94,19 @@ struct Kernel<Op, Result(Arguments...)> {
       const Argument views[] = {Argument(arguments)...};
       recorder->explain(error, {*op, views, at::Tensor()});
       throw;
+    }
+  }
+
+  // Autograd reaches this kernel through Op::redispatch(). Were that to call the back end too, the processor would
+  // often guess wrong where its call leads.
+  [[gnu::always_inline]] static Result pass_on(c10::DispatchKeySet keys, Arguments... arguments) {
+    if constexpr (kLeftMatrix<Op>) {
+      static const auto handle = c10::Dispatcher::singleton()
+                                     .findSchemaOrThrow(Op::name, Op::overload_name)
+                                     .template typed<Result(Arguments...)>();
+      return handle.redispatch(below_tap(keys), arguments...);
+    } else {
+      return Op::redispatch(below_tap(keys), arguments...);
     }
   }
 
