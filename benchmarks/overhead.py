@@ -12,6 +12,7 @@ A worker reads a number of steps, takes them, and writes the CPU seconds of its 
 
 import argparse
 import os
+import random
 import shutil
 import signal
 import statistics
@@ -25,8 +26,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-TURN_SECONDS = 0.025
-TURNS_A_BLOCK = 16  # a block lasts the sinks' period, so that each holds its share of their work
+TURN_SECONDS = 0.05
+TURNS_A_BLOCK = 8  # a block lasts the sinks' period, so that each holds its share of their work
 BLOCKS = 3
 WARM_UP_STEPS = 20
 UNWATCHED = "unwatched"
@@ -110,14 +111,14 @@ def take_turns(pair: list[Worker], steps: int, turns: int) -> list[float]:
     return [total / (steps * turns) for total in seconds]
 
 
-def compare(interface: str, workload: str, watcher: str) -> tuple[float, float]:
+def compare(interface: str, workload: str, watcher: str, blocks: int = BLOCKS) -> tuple[float, float]:
     """The seconds of an unwatched step, and the watcher's ratio to that, from one fresh pair of workers."""
     with hired(interface, UNWATCHED, workload) as unwatched, hired(interface, watcher, workload) as watched:
         pair = [unwatched, watched]
         take_turns(pair, WARM_UP_STEPS, 2)
         steps = max(2, round(TURN_SECONDS / take_turns(pair, 5, 2)[0]))
-        blocks = [take_turns(pair, steps, TURNS_A_BLOCK) for _ in range(BLOCKS)]
-    return statistics.median(base for base, _ in blocks), statistics.median(it / base for base, it in blocks)
+        times = [take_turns(pair, steps, TURNS_A_BLOCK) for _ in range(blocks)]
+    return statistics.median(base for base, _ in times), statistics.median(it / base for base, it in times)
 
 
 def main() -> None:
@@ -137,12 +138,13 @@ def main() -> None:
             found[watcher].append(compare(asked.interface, asked.workload, watcher))
 
     step = statistics.median(seconds for seconds, _ in found["control"])
-    print(f"{asked.workload}: {step * 1e3:.3f} ms a step; means of {len(found['control'])} pairs, ± standard error")
+    print(f"{asked.workload}: {step * 1e3:.3f} ms a step; medians of {len(found['control'])} pairs, ± standard error")
     for watcher, pairs in found.items():
         ratios = [ratio for _, ratio in pairs]
-        print(f"  {watcher:<18}{statistics.mean(ratios):.4f} ± {statistics.stdev(ratios) / len(ratios) ** 0.5:.4f}")
+        error = statistics.stdev(statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(1000))
+        print(f"  {watcher:<18}{statistics.median(ratios):.4f} ± {error:.4f}")
     for peer in peers:
-        print(f"  {peer:<18}{compare(asked.interface, asked.workload, peer)[1]:.3f}", flush=True)
+        print(f"  {peer:<18}{compare(asked.interface, asked.workload, peer, blocks=1)[1]:.3f}", flush=True)
 
 
 if __name__ == "__main__":
