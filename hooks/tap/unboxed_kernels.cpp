@@ -26,6 +26,8 @@
 #include <ATen/ops/dot_ops.h>
 #include <ATen/ops/matmul_ops.h>
 #include <ATen/ops/mkldnn_convolution_ops.h>
+#include <ATen/ops/mkldnn_rnn_layer_backward_ops.h>
+#include <ATen/ops/mkldnn_rnn_layer_ops.h>
 #include <ATen/ops/mm_ops.h>
 #include <ATen/ops/mv_ops.h>
 
@@ -140,16 +142,17 @@ std::optional<c10::KernelFunction> find_among(const c10::OperatorName& name, con
 }  // namespace
 
 std::optional<c10::KernelFunction> unboxed_kernel(const c10::OperatorName& name, const Operator& op) {
-  return find_among<
-      ops::mm, ops::mm_out, ops::addmm, ops::addmm_, ops::addmm_out, ops::bmm, ops::bmm_out, ops::baddbmm, ops::matmul,
-      ops::mv, ops::addmv_, ops::dot, ops::_scaled_mm, ops::convolution, ops::_convolution, ops::convolution_backward,
-      ops::cudnn_convolution, ops::mkldnn_convolution, ops::_conv_depthwise2d, ops::_slow_conv2d_forward,
-      ops::_slow_conv2d_backward_output_mask, ops::_scaled_dot_product_flash_attention_for_cpu,
-      ops::_scaled_dot_product_flash_attention_for_cpu_backward, ops::_scaled_dot_product_flash_attention,
-      ops::_scaled_dot_product_flash_attention_backward, ops::_scaled_dot_product_efficient_attention,
-      ops::_scaled_dot_product_efficient_attention_backward, ops::_scaled_dot_product_cudnn_attention,
-      ops::_scaled_dot_product_cudnn_attention_backward, ops::_flash_attention_forward, ops::_flash_attention_backward,
-      ops::_efficient_attention_forward, ops::_efficient_attention_backward NEWER_OPS>(name, op);
+  return find_among<ops::mm, ops::mm_out, ops::addmm, ops::addmm_, ops::addmm_out, ops::bmm, ops::bmm_out, ops::baddbmm,
+                    ops::matmul, ops::mv, ops::addmv_, ops::dot, ops::_scaled_mm, ops::convolution, ops::_convolution,
+                    ops::convolution_backward, ops::cudnn_convolution, ops::mkldnn_convolution, ops::mkldnn_rnn_layer,
+                    ops::mkldnn_rnn_layer_backward, ops::_conv_depthwise2d, ops::_slow_conv2d_forward,
+                    ops::_slow_conv2d_backward_output_mask, ops::_scaled_dot_product_flash_attention_for_cpu,
+                    ops::_scaled_dot_product_flash_attention_for_cpu_backward, ops::_scaled_dot_product_flash_attention,
+                    ops::_scaled_dot_product_flash_attention_backward, ops::_scaled_dot_product_efficient_attention,
+                    ops::_scaled_dot_product_efficient_attention_backward, ops::_scaled_dot_product_cudnn_attention,
+                    ops::_scaled_dot_product_cudnn_attention_backward, ops::_flash_attention_forward,
+                    ops::_flash_attention_backward, ops::_efficient_attention_forward,
+                    ops::_efficient_attention_backward NEWER_OPS>(name, op);
 }
 
 }  // namespace apex_hooks::tap
