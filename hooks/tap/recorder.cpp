@@ -80,6 +80,7 @@ Recorder::~Recorder() {
   if (notes_ != nullptr) Notes::close(thread_);
 }
 
+// Flattened, since the job's operators push this code out of the cache, and one stretch comes back faster than many.
 [[gnu::flatten]] void Recorder::record(Call& call) noexcept {
   try {
     if (call.has_operands() && !is_sparse(call)) {
