@@ -52,7 +52,8 @@ class StepSum {
   }
 
   WideCount before(std::uint32_t step) const {
-    return std::ldexp(WideCount(wraps_.get()), 64) + closed_.get() + (step_.get() != step ? open_.get() : 0);
+    return std::ldexp(static_cast<WideCount>(wraps_.get()), 64) + closed_.get() +
+           (step_.get() != step ? open_.get() : 0);
   }
 
  private:

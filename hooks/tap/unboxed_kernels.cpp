@@ -101,7 +101,7 @@ struct Kernel<Op, Result(Arguments...)> {
 
   // Autograd reaches this kernel through Op::redispatch(). Were that to call the back end too, the processor would
   // often guess wrong where its call leads.
-  [[gnu::always_inline]] static Result pass_on(c10::DispatchKeySet keys, Arguments... arguments) {
+  [[gnu::always_inline]] static Result pass_on(c10::DispatchKeySet keys, const Arguments&... arguments) {
     if constexpr (kLeftMatrix<Op>) {
       static const auto handle = c10::Dispatcher::singleton()
                                      .findSchemaOrThrow(Op::name, Op::overload_name)
