@@ -1,6 +1,7 @@
 #include "distributed/startup/declared.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -22,6 +23,19 @@ std::vector<std::string> names_in(const Placement& placement) {
     for (const Piece& piece : placed.pieces) names.push_back(piece.name);
   }
   return names;
+}
+
+// "layer*.fc*" for "layer12.fc1". family_of() keeps such names apart, and there can be too many of them to send.
+std::string without_numbers(const std::string& name) {
+  std::string folded;
+  for (const char letter : name) {
+    if (std::isdigit(static_cast<unsigned char>(letter)) == 0) {
+      folded += letter;
+    } else if (!folded.ends_with('*')) {
+      folded += '*';
+    }
+  }
+  return folded;
 }
 
 // What the ranks along one axis hold under one name.
@@ -49,7 +63,7 @@ ShardsByAxisAndName own_shards(const Placement& placement, const Grid& grid) {
     for (const auto& [holding, split, tie, pieces, flat_elements, flat] : placement.placed) {
       const bool is_split = axis == kPipeline ? tie.empty() : (split & axis) != 0;
       if (!is_split || !holding.fingerprint || holding.constant || holding.elements == 0) continue;
-      const std::string name = placement.placed.size() > kMostNames ? family_of(holding.name) : holding.name;
+      const std::string name = placement.placed.size() > kMostNames ? without_numbers(holding.name) : holding.name;
       if (digests.size() < kMostNames || digests.contains(name)) digests[name] += *holding.fingerprint;
     }
     const int stage = axis == kPipeline ? 0 : grid.place(kPipeline);

@@ -162,6 +162,17 @@ TEST(Declarations, IdenticalShardsWarnUnlessConstant) {
   });
 }
 
+TEST(Declarations, IdenticalShardsAreFoundBehindThousandsOfNumberedNames) {
+  in_assembly(2, [](Assembly& assembly) {
+    constexpr int kNumbered = 3'000;
+    std::vector<Holding> holdings(kNumbered + 1, tensor("ffn.router", {4}, 7));
+    for (int i = 0; i < kNumbered; ++i)
+      holdings[i] = tensor("ffn.expert" + std::to_string(i), {4}, i + assembly.rank());
+    EXPECT_THAT(Census(assembly, Layout({{"tensor", 2}}).split("ffn.*", "tensor"), holdings).shards,
+                HasSubstr("the shards of ffn.router are identical"));
+  });
+}
+
 TEST(Declarations, AGlobMustMatchOnSomeRank) {
   in_assembly(2, [](Assembly& assembly) {
     const Holding own = tensor(assembly.rank() == 0 ? "embedding.weight" : "blocks.0.ffn.weight", {4});
