@@ -1,4 +1,6 @@
 // Fused attention, costed as the matmuls that it stands for: scores = Q K', then output = P V.
+#include <stdexcept>
+
 #include "hooks/tap/costs.h"
 
 namespace apex_hooks::tap::costs {
@@ -22,8 +24,8 @@ enum class Order : std::uint8_t { heads_first, sequence_first };
 // Backward has dV = P' dO and dP = dO V', which are as wide as the values, and dQ = dS K and dK = dS' Q, which are as
 // wide as the keys. The scores that fused kernels compute again are not counted.
 std::int64_t flops_per_pair(const Call& call) {
-  const std::int64_t key = call.heads.key != 0 ? call.heads.key : call[kQuery].tensor().size(-1);
-  const std::int64_t value = call.heads.value != 0 ? call.heads.value : call[kValue].tensor().size(-1);
+  const std::int64_t key = C10_LIKELY(call.heads.key != 0) ? call.heads.key : call[kQuery].tensor().size(-1);
+  const std::int64_t value = C10_LIKELY(call.heads.value != 0) ? call.heads.value : call[kValue].tensor().size(-1);
   if (!call.op.formula->is_backward) return 2 * (key + value);
   const int to_query = call.needs_gradient(0) ? 1 : 0;
   const int to_key = call.needs_gradient(1) ? 1 : 0;
@@ -38,10 +40,8 @@ void add_square(Cost& cost, std::int64_t per_pair, std::int64_t queries, std::in
   cost.masked += per_pair * masked_share(band, mask, queries, keys).part;
 }
 
-// Calls `visit` with the sizes of the queries and keys: once, or for each sequence of nested tensors.
 template <class Visit>
-void for_each_batch(const at::Tensor& query, const at::Tensor& key, Visit visit) {
-  if (!query.is_nested()) return visit(query.sizes(), key.sizes());
+[[gnu::noinline]] void for_each_sequence(const at::Tensor& query, const at::Tensor& key, Visit visit) {
   const auto queries = components(query);
   const auto keys = components(key);
   for (std::size_t i = 0; i < std::max(queries.size(), keys.size()); ++i) {  // a batch of one broadcasts
@@ -49,8 +49,14 @@ void for_each_batch(const at::Tensor& query, const at::Tensor& key, Visit visit)
   }
 }
 
+// Calls `visit` with the sizes of the queries and keys: once, or for each sequence of nested tensors.
+template <class Visit>
+void for_each_batch(const at::Tensor& query, const at::Tensor& key, Visit visit) {
+  C10_UNLIKELY(query.is_nested()) ? for_each_sequence(query, key, visit) : visit(query.sizes(), key.sizes());
+}
+
 // Sequences packed end to end have their lengths on the device. They are known only if all are as long as the longest.
-Result packed_attention(const Call& call, Band band, Cost cost) {
+[[gnu::noinline]] Result packed_attention(const Call& call, Band band, Cost cost) {
   const auto query = call[kQuery].tensor().sizes();
   const auto key = call[kKey].tensor().sizes();
   const std::int64_t sequences = call[kOffsets].tensor().numel() - 1;
@@ -62,16 +68,16 @@ Result packed_attention(const Call& call, Band band, Cost cost) {
   return cost;
 }
 
-Result attention_in(const Call& call, Order order, Band band) {
+[[gnu::flatten]] Result attention_in(const Call& call, Order order, Band band) {
   Cost cost = {.unread_mask = call[kMaskTensor].has_tensor()};
-  if (call[kOffsets].has_tensor()) return packed_attention(call, band, cost);
+  if (C10_UNLIKELY(call[kOffsets].has_tensor())) return packed_attention(call, band, cost);
   const std::int64_t per_pair = flops_per_pair(call);
   for_each_batch(call[kQuery].tensor(), call[kKey].tensor(), [&](at::IntArrayRef query, at::IntArrayRef key) {
-    const std::size_t from_back = order == Order::heads_first ? 2 : 3;
-    const std::int64_t heads = query.at(query.size() - (5 - from_back));
-    const std::int64_t batch = c10::multiply_integers(query.slice(0, query.size() - 3));
-    add_square(cost, times(per_pair, batch, heads), query.at(query.size() - from_back), key.at(key.size() - from_back),
-               band, call.mask);
+    if (query.size() < 3 || key.size() < 3) throw std::invalid_argument("attention has no heads");
+    const int sequence = order == Order::heads_first ? -2 : -3;
+    const std::int64_t heads = query.end()[order == Order::heads_first ? -3 : -2];
+    const std::int64_t batch = c10::multiply_integers(query.begin(), query.end() - 3);
+    add_square(cost, times(per_pair, batch, heads), query.end()[sequence], key.end()[sequence], band, call.mask);
   });
   return cost;
 }

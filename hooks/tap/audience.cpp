@@ -86,6 +86,12 @@ Outlet::~Outlet() {
   release();
 }
 
+[[gnu::flatten]] void Outlet::add(const Entry& entry) {
+  if (edition_ != notice.edition.get()) refresh();
+  if (capturing_) capture(entry);
+  for (Ledger* ledger : ledgers_) ledger->add(entry);
+}
+
 void Outlet::add_uncounted(Name op, std::int64_t calls) {
   if (edition_ != notice.edition.get()) refresh();
   if (capturing_) {
@@ -95,7 +101,7 @@ void Outlet::add_uncounted(Name op, std::int64_t calls) {
   for (Ledger* ledger : ledgers_) ledger->add_uncounted(op, calls);
 }
 
-void Outlet::refresh() {
+[[gnu::noinline]] void Outlet::refresh() {
   const auto lock = lock_shared_state();
   release();
   edition_ = notice.edition.get();
@@ -107,15 +113,17 @@ void Outlet::refresh() {
     ledgers_.push_back(&book->hold_ledger());
     ledgers_.back()->forget_routes();
   }
+  if (ledgers_.size() == 1) sole_ledger_ = ledgers_.front();
 }
 
 void Outlet::release() {
   for (Ledger* ledger : ledgers_) Book::release(*ledger);
+  sole_ledger_ = nullptr;
   ledgers_.clear();
   books_.clear();
 }
 
-void Outlet::capture(Entry entry) {
+[[gnu::noinline]] void Outlet::capture(const Entry& entry) {
   const auto lock = lock_shared_state();
   if (!audience().captures_.empty()) audience().captures_.back()->add(entry);
 }

@@ -77,11 +77,10 @@ class Outlet {
   Outlet(const Outlet&) = delete;
   Outlet& operator=(const Outlet&) = delete;
 
-  void add(const Entry& entry) {
-    if (edition_ != notice.edition.get()) refresh();
-    if (capturing_) capture(entry);
-    for (Ledger* ledger : ledgers_) ledger->add(entry);
-  }
+  void add(const Entry& entry);
+
+  /// Where add() would only write to one ledger, as under one attach(), that ledger.
+  Ledger* sole_ledger() const { return edition_ == notice.edition.get() ? sole_ledger_ : nullptr; }
 
   /// `op` must live for ever.
   void add_uncounted(Name op, std::int64_t calls);
@@ -89,9 +88,10 @@ class Outlet {
  private:
   [[gnu::cold]] void refresh();
   void release();
-  [[gnu::cold]] static void capture(Entry entry);
+  [[gnu::cold]] static void capture(const Entry& entry);
 
   std::uint64_t edition_ = 0;
+  Ledger* sole_ledger_ = nullptr;
   bool capturing_ = false;
   c10::SmallVector<Ledger*, 2> ledgers_;
   std::vector<std::shared_ptr<Book>> books_;  // keep the ledgers alive

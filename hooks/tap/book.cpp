@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <utility>
 
 #include "hooks/tap/audience.h"
@@ -43,7 +44,7 @@ Tally Book::take() {
     for (std::uint32_t used = ledger->arithmetics_used_.get(); used != 0; used &= used - 1) {
       const auto arithmetic = static_cast<Arithmetic>(std::countr_zero(used));
       Columns<std::int64_t> fresh = {};
-      for (std::size_t column = kForward; column <= kNoGrad; ++column) {
+      for (std::size_t column = kForward; column <= kMasked; ++column) {
         const std::uint64_t total = ledger->totals_[arithmetic][column].get();
         fresh[column] = static_cast<std::int64_t>(total - std::exchange(ledger->taken_[arithmetic][column], total));
       }
@@ -59,17 +60,17 @@ Tally Book::take() {
 
 std::vector<WeightWork> Book::by_weight() const {
   std::map<std::string, Columns<WideCount>> sums;
-  const auto add = [&](const Ledger::Account& account) {
-    Columns<WideCount>& sum = sums[account.name != nullptr ? *account.name : ""];
+  const auto add = [&](const std::string& name, const Account& account) {
+    Columns<WideCount>& sum = sums[name];
     for (std::size_t column = 0; column < kColumns; ++column) {
-      sum[column] += account.sums[column].before(standing_.step.get());
+      sum[column] += account.sum_before(standing_.step.get(), static_cast<Column>(column));
     }
   };
   {
     const auto lock = lock_shared_state();
     for (const Ledger* ledger = first_ledger(); ledger != nullptr; ledger = ledger->next_) {
-      add(ledger->unnamed_);
-      for (const auto& [name, account] : ledger->accounts_) add(*account);
+      add("", ledger->unnamed_);
+      for (const auto& [name, account] : ledger->accounts_) add(*name, *account);
     }
   }
 
@@ -101,11 +102,12 @@ std::int64_t Book::unread_masks() const {
 }
 
 std::uint64_t Book::activity() const {
-  std::uint64_t entries = 0;
+  std::uint64_t sum = 0;
+  for (const auto& [op, calls] : uncounted()) sum += calls;
   for (const Ledger* ledger = first_ledger(); ledger != nullptr; ledger = ledger->next_) {
-    entries += ledger->activity_.get();
+    for (const auto& total : ledger->totals_ | std::views::join) sum += total.get();
   }
-  return entries;
+  return sum;
 }
 
 Name Book::last_weight() const {
@@ -113,9 +115,12 @@ Name Book::last_weight() const {
   Name last = nullptr;
   std::uint64_t latest = 0;
   for (const Ledger* ledger = first_ledger(); ledger != nullptr; ledger = ledger->next_) {
-    const std::uint64_t time = ledger->last_weight_time_.get();
+    const std::uint64_t time = ledger->last_account_time_.get();
     if (last != nullptr && time <= latest) continue;
-    last = ledger->last_weight_.get();
+    const Account* const last_account = ledger->last_account_.get();
+    for (const auto& [name, account] : ledger->accounts_) {
+      if (account == last_account) last = name;
+    }
     latest = time;
   }
   return last;

@@ -121,7 +121,7 @@ Arithmetic arithmetic_of_rare(at::ScalarType type);
 
 /// What the hardware multiplies in.
 inline Arithmetic arithmetic_of(at::ScalarType type, bool on_cuda, Tf32Switch tf32) {
-  if (type == at::kFloat || type == at::kComplexFloat)
+  if (C10_LIKELY(type == at::kFloat || type == at::kComplexFloat))
     return on_cuda && allows_tf32(tf32) ? Arithmetic::tf32 : Arithmetic::fp32;
   return type == at::kBFloat16 ? Arithmetic::bf16 : arithmetic_of_rare(type);
 }

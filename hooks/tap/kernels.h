@@ -16,6 +16,15 @@ inline c10::DispatchKeySet below_tap(c10::DispatchKeySet keys) {
   return keys & kBelow;
 }
 
+/// Op::redispatch(), inlined. That one has just called the tap, and were it to call the back end too, the processor
+/// would often guess wrong where its call leads.
+template <class Op, class... Arguments>
+[[gnu::always_inline]] inline decltype(auto) pass_on(c10::DispatchKeySet keys, Arguments&&... arguments) {
+  static const auto handle =
+      c10::Dispatcher::singleton().findSchemaOrThrow(Op::name, Op::overload_name).template typed<typename Op::schema>();
+  return handle.redispatch(below_tap(keys), std::forward<Arguments>(arguments)...);
+}
+
 /// Boxing costs more than counting does, so operators that jobs call often have a kernel of their own signature.
 /// `op` must live for ever.
 std::optional<c10::KernelFunction> unboxed_kernel(const c10::OperatorName& name, const Operator& op);

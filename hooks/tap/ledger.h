@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <cstdint>
 #include <memory_resource>
 #include <string>
@@ -24,8 +23,8 @@ enum Column : std::uint8_t {
   kBackward,
   kRecompute,
   kDuplicate,
-  kMasked,
   kNoGrad,
+  kMasked,
   kAttention,
   kAttentionBackward,
   kColumns
@@ -37,30 +36,34 @@ using Columns = std::array<Count, kColumns>;
 /// A weight's name as a book keeps it. Its address stands for it.
 using Name = const std::string*;
 
-/// A sum over finished steps. Its writer closes a step when it first meets a later one, so ending a step visits none.
-class StepSum {
+/// Sums over finished steps. Their writer closes a step when it first meets a later one, so ending a step visits none.
+class Account {
  public:
-  void add(std::uint32_t step, std::int64_t amount) {
-    const std::int64_t finished = open_.get() * std::int64_t{step_.get() != step};  // a branch would be mispredicted
-    std::int64_t closed = 0;
-    if (__builtin_add_overflow(closed_.get(), finished, &closed)) [[unlikely]] {
-      wraps_.add(finished > 0 ? 1 : -1);
+  void add(std::uint32_t step, Column column, std::int64_t amount) {
+    Line& line = lines_[column / kColumnsALine];
+    if (line.step.get() != step) [[unlikely]] {
+      line.turn_to(step);
     }
-    closed_.set(closed);
-    open_.add(amount - finished);
-    step_.set(step);
+    line.open[column % kColumnsALine].add(amount);
   }
 
-  WideCount before(std::uint32_t step) const {
-    return std::ldexp(static_cast<WideCount>(wraps_.get()), 64) + closed_.get() +
-           (step_.get() != step ? open_.get() : 0);
-  }
+  WideCount sum_before(std::uint32_t step, Column column) const;
 
  private:
-  Published<std::uint32_t> step_;
-  Published<std::int32_t> wraps_;
-  Published<std::int64_t> open_;
-  Published<std::int64_t> closed_;
+  static constexpr std::size_t kColumnsALine = 3;
+
+  // Training pushes the accounts out of the cache in every step, and most weights need only their first line.
+  struct alignas(kCacheLine) Line {
+    Published<std::uint32_t> step;
+    std::array<Published<std::int32_t>, kColumnsALine> wraps;
+    std::array<Published<std::int64_t>, kColumnsALine> open;
+    std::array<Published<std::int64_t>, kColumnsALine> closed;
+
+    void turn_to(std::uint32_t later_step);
+  };
+  static_assert(sizeof(Line) == kCacheLine);
+
+  std::array<Line, kColumns / kColumnsALine> lines_;
 };
 
 /// What a book tells all of its ledgers.
@@ -83,12 +86,6 @@ class alignas(kCacheLine) Ledger {
  private:
   friend class Book;
 
-  // The work under one name.
-  struct alignas(kCacheLine) Account {
-    Name name = nullptr;
-    Columns<StepSum> sums;
-  };
-
   struct Route {
     Account* account = nullptr;
     bool duplicate = false;    // by its weight
@@ -99,13 +96,12 @@ class alignas(kCacheLine) Ledger {
 
   template <class Add>
   static void post(const Entry& entry, Column column, Add add);
-  [[gnu::cold]] Route open_route(WeightId weight);
+  [[gnu::cold]] const Route& open_route(WeightId weight);
 
   const Standing& standing_;
   ska::flat_hash_map<WeightId, Route, ska::power_of_two_std_hash<WeightId>> routes_;
-  Published<std::uint64_t> activity_;
-  Published<Name> last_weight_;
-  Published<std::uint64_t> last_weight_time_;
+  Published<const Account*> last_account_;
+  Published<std::uint64_t> last_account_time_;
   Published<std::uint32_t> arithmetics_used_;                     // a bit for each
   PerArithmetic<Columns<Published<std::uint64_t>>> totals_ = {};  // these wrap; the reader takes differences
   Published<std::int64_t> unread_masks_;
@@ -125,20 +121,18 @@ class alignas(kCacheLine) Ledger {
 };
 
 template <class Add>
-void Ledger::post(const Entry& entry, Column column, Add add) {
+[[gnu::always_inline]] inline void Ledger::post(const Entry& entry, Column column, Add add) {
   add(column, entry.flops);
-  if ((entry.no_grad | entry.masked) == 0 || column == kDuplicate) [[likely]] {
-    return;
-  }
-  add(kNoGrad, entry.no_grad);
-  if (column != kRecompute) add(kMasked, entry.masked);
+  if (column == kDuplicate) return;
+  if (entry.no_grad != 0) add(kNoGrad, entry.no_grad);
+  if (entry.masked != 0 && column != kRecompute) add(kMasked, entry.masked);
 }
 
 inline void Ledger::add(const Entry& entry) {
   static_assert(kBackward == kForward + static_cast<int>(Phase::backward) &&
                 kRecompute == kForward + static_cast<int>(Phase::recompute));
   const auto known = routes_.find(entry.owner.weight);
-  const Route route = known != routes_.end() ? known->second : open_route(entry.owner.weight);
+  const Route& route = known != routes_.end() ? known->second : open_route(entry.owner.weight);
   auto column = static_cast<Column>(kForward + static_cast<int>(entry.phase));
   if (route.second_copy) [[unlikely]] {
     const Classing classing = entry.owner.classing;
@@ -148,33 +142,28 @@ inline void Ledger::add(const Entry& entry) {
   auto& totals = totals_[entry.arithmetic];
   post(entry, column, [&](Column to, std::int64_t amount) { totals[to].add(static_cast<std::uint64_t>(amount)); });
   arithmetics_used_.set(arithmetics_used_.get() | 1U << static_cast<unsigned>(entry.arithmetic));
-  activity_.add(1);
   if (entry.unread_masks != 0) [[unlikely]] {
     unread_masks_.add(entry.unread_masks);
   }
 
-  Account& account = entry.owner.relation == Relation::follower ? unnamed_ : *route.account;
-  if (account.name != nullptr) {
-    // A step pushes the accounts out of the cache. They lie in the order of forward, so the next is known.
-    const Account* const next = &account + (entry.phase == Phase::backward ? -1 : 1);
-    __builtin_prefetch(next, 1);
-    __builtin_prefetch(&next->sums[kRecompute], 1);
-    last_weight_.set(account.name);
+  Account* const account = entry.owner.relation == Relation::follower ? &unnamed_ : route.account;
+  if (account != &unnamed_) [[likely]] {
+    __builtin_prefetch(account + (entry.phase == Phase::backward ? -1 : 1), 1);  // they lie in the order of forward
+    last_account_.set(account);
     // The clock orders threads without a line of memory that they all write. One thread needs no order.
-    if (standing_.several_ledgers.get()) last_weight_time_.set(static_cast<std::uint64_t>(c10::getApproximateTime()));
+    if (standing_.several_ledgers.get()) [[unlikely]] {
+      last_account_time_.set(static_cast<std::uint64_t>(c10::getApproximateTime()));
+    }
   }
 
   if (standing_.paused.get()) [[unlikely]] {
     return;
   }
-  const auto add = [&, step = standing_.step.get()](Column to, std::int64_t amount) {
-    account.sums[to].add(step, amount);
-  };
+  const auto add = [&, step = standing_.step.get()](Column to, std::int64_t amount) { account->add(step, to, amount); };
   post(entry, column, add);
   if (entry.phase == Phase::forward) add(kRows, entry.rows);
-  if (entry.owner.relation == Relation::attention) [[unlikely]] {
-    if (column == kForward || column == kBackward)
-      add(column == kForward ? kAttention : kAttentionBackward, entry.flops);
+  if (entry.owner.relation == Relation::attention && (column == kForward || column == kBackward)) {
+    add(column == kForward ? kAttention : kAttentionBackward, entry.flops);
   }
 }
 

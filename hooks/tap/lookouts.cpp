@@ -18,36 +18,39 @@ bool has_plain_sizes(const at::Tensor& tensor) {
   return tensor.defined() && !tensor.is_nested() && !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides();
 }
 
-std::uint16_t head_size(const at::Tensor& tensor) {
-  const std::int64_t size = tensor.size(-1);
+at::IntArrayRef plain_sizes(const at::Tensor& tensor) {
+  return C10_LIKELY(has_plain_sizes(tensor)) ? tensor.sizes() : at::IntArrayRef();
+}
+
+std::uint16_t head_size(at::IntArrayRef sizes) {
+  const std::int64_t size = sizes.end()[-1];
   return std::in_range<std::uint16_t>(size) ? static_cast<std::uint16_t>(size) : 0;
 }
 
 // Attention picks a kernel above the tap, and one choice is plain matmuls. This tells them what they are part of.
 template <class Op, class... Rest>
-auto open_attention(c10::DispatchKeySet keys, const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                    const std::optional<at::Tensor>& mask, double dropout, bool causal, Rest... rest) {
-  const auto pass_on = [&] {
-    return Op::redispatch(below_tap(keys), query, key, value, mask, dropout, causal, rest...);
-  };
-  const auto is_matrix = [](const at::Tensor& tensor) { return has_plain_sizes(tensor) && tensor.dim() >= 2; };
+[[gnu::flatten]] auto open_attention(c10::DispatchKeySet keys, const at::Tensor& query, const at::Tensor& key,
+                                     const at::Tensor& value, const std::optional<at::Tensor>& mask, double dropout,
+                                     bool causal, Rest... rest) {
   Recorder* const recorder = Recorder::if_counting();
-  if (recorder == nullptr || !is_matrix(query) || !is_matrix(key) || !is_matrix(value)) return pass_on();
+  const at::IntArrayRef q = plain_sizes(query), k = plain_sizes(key), v = plain_sizes(value);
+  if (C10_UNLIKELY(recorder == nullptr || q.size() < 2 || k.size() < 2 || v.size() < 2))
+    return Op::redispatch(below_tap(keys), query, key, value, mask, dropout, causal, rest...);
 
-  OpenAttention attention = {.queries = query.size(-2),
-                             .keys = key.size(-2),
-                             .heads = {head_size(query), head_size(value)},
+  OpenAttention attention = {.queries = q.end()[-2],
+                             .keys = k.end()[-2],
+                             .heads = {head_size(q), head_size(v)},
                              .causal = causal,
                              .unread_mask = mask && mask->defined()};
   const Assigned open(recorder->attention, &attention);
-  return pass_on();
+  return pass_on<Op>(keys, query, key, value, mask, dropout, causal, rest...);
 }
 
 at::Tensor softmax(c10::DispatchKeySet keys, const at::Tensor& input, std::int64_t dim, bool half_to_float) {
   if (Recorder* const recorder = Recorder::if_counting(); recorder != nullptr && has_plain_sizes(input)) {
     recorder->squares.saw_softmax(input.numel());
   }
-  return ops::_softmax::redispatch(below_tap(keys), input, dim, half_to_float);
+  return pass_on<ops::_softmax>(keys, input, dim, half_to_float);
 }
 
 // Every conversion ends in this operator. A frozen weight's has no autograd node to trace it by.
@@ -57,7 +60,7 @@ at::Tensor& copy(c10::DispatchKeySet keys, at::Tensor& target, const at::Tensor&
        target.key_set().highestBackendKey() != source.key_set().highestBackendKey())) {
     if (Recorder* const recorder = Recorder::if_counting()) recorder->weights.saw_conversion(target, source);
   }
-  return ops::copy_::redispatch(below_tap(keys), target, source, non_blocking);
+  return pass_on<ops::copy_>(keys, target, source, non_blocking);
 }
 
 template <class Op, auto function>

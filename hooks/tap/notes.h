@@ -10,6 +10,8 @@
 #include <optional>
 #include <vector>
 
+#include <c10/macros/Macros.h>
+
 #include "hooks/tap/band.h"
 #include "hooks/tap/entry.h"
 #include "hooks/tap/sharing.h"
@@ -114,7 +116,8 @@ class Notes {
   [[gnu::cold]] Ring& grow();
 
   static constexpr std::uint32_t kLifeInSteps = 64;
-  alignas(kCacheLine) static inline constinit std::atomic<std::uint32_t> steps_ = kLifeInSteps;
+  [[gnu::visibility("hidden")]] alignas(kCacheLine) static inline constinit std::atomic<std::uint32_t> steps_ =
+      kLifeInSteps;
 
   std::atomic<Ring*> ring_ = nullptr;
   std::atomic<std::uint64_t> count_ = 0;
@@ -147,10 +150,10 @@ inline bool Notes::read(std::uint64_t sequence, bool for_last_time, Reader& read
   }
   __builtin_prefetch(&ring[reader.hint - 1], 1);
   slot->load(reader.note);
-  if (reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0)) return false;
-  reader.no_grad = slot->was_read.get() ? 0 : slot->no_grad.get();
+  if (C10_UNLIKELY(reader.note.sequence - sequence > (reader.note.tentative ? kMostInnerFunctions : 0))) return false;
+  reader.no_grad = C10_UNLIKELY(slot->was_read.get()) ? 0 : slot->no_grad.get();
   slot->was_read.set(true);
-  if (for_last_time) slot->step.set(Slot::kExpired);
+  if (C10_LIKELY(for_last_time)) slot->step.set(Slot::kExpired);
   return true;
 }
 

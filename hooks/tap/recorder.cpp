@@ -3,19 +3,15 @@
 #include <algorithm>
 #include <sstream>
 
-#include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <pthread.h>
 
 #include "common/names.h"
 #include "hooks/tap/compiled_run.h"
-#include "hooks/tap/costs.h"
 #include "hooks/tap/graph.h"
 
 namespace apex_hooks::tap {
 namespace {
-
-constexpr std::uint64_t kNoSequence = -1;
 
 bool is_sparse(const Call& call) {
   c10::DispatchKeySet sparse({c10::DispatchKey::Sparse, c10::DispatchKey::SparseCsr});
@@ -23,17 +19,6 @@ bool is_sparse(const Call& call) {
 }
 
 bool is_batched(const Call& call) { return call.op.formula->family == Family::product && call.result.dim() > 2; }
-
-// An operator's node is the thread's newest, except that each stale view among its inputs gets a node after it.
-std::uint64_t own_sequence(const at::Tensor& left, const at::Tensor& right, bool grad_mode, std::uint64_t thread) {
-  std::uint64_t sequence = at::sequence_number::peek() - 1;
-  if (!grad_mode) return sequence;
-  for (const at::Tensor* operand : {&right, &left}) {
-    const Node* maker = maker_of(*operand);
-    if (maker != nullptr && maker->sequence_nr() == sequence && maker->thread_id() == thread) --sequence;
-  }
-  return sequence;
-}
 
 std::int64_t input_rows(const Call& call, bool weight_is_left) {
   const at::Tensor& input = weight_is_left ? call.right() : call.left();
@@ -80,17 +65,20 @@ Recorder::~Recorder() {
   if (notes_ != nullptr) Notes::close(thread_);
 }
 
-// Flattened, since the job's operators push this code out of the cache, and one stretch comes back faster than many.
+// The job's operators push this code out of the cache, and one straight stretch comes back faster than many. So it is
+// flattened, and what is rare is marked or kept out of line.
 [[gnu::flatten]] void Recorder::record(Call& call) noexcept {
   try {
-    if (call.has_operands() && !is_sparse(call)) {
+    if (call.has_operands() && !is_sparse(call)) [[likely]] {
       const bool grad_mode = visit_.grad_mode();
       Phase phase = call.op.formula->is_backward ? Phase::backward : Phase::forward;
-      if (compiled != nullptr) compiled->follow(call);
+      if (compiled != nullptr) [[unlikely]] {
+        compiled->follow(call);
+      }
       const Note* note = nullptr;
       if (visit_.follow()) {
         if (call.op.formula->is_backward) call.node = visit_.builtin_node();
-        phase = visit_.phase_of(call);
+        phase = visit_.is_plain() ? Phase::backward : visit_.phase_of(call);
         note = visit_.note();
         if (compiled != nullptr && compiled->is_forward_work()) phase = Phase::recompute;
       }
@@ -101,32 +89,6 @@ Recorder::~Recorder() {
   } catch (...) {  // NOLINT(bugprone-empty-catch): it is reported below, and the job goes on
   }
   record_uncounted(call.op.name);
-}
-
-[[gnu::flatten]] bool Recorder::record_if_plain(const at::Tensor& left, const at::Tensor& right,
-                                                const at::Tensor& result) noexcept {
-  if (attention != nullptr || compiled != nullptr) return false;
-  try {
-    const Arithmetic arithmetic = tap::arithmetic_of(left.scalar_type(), left.is_cuda(), Tf32Switch::matmul);
-    const std::int64_t flops = costs::dense_product(left, result);
-    if (visit_.follow()) {
-      if (!visit_.is_plain() || visit_.note()->masked.part != 0) return false;
-      outlet.add({visit_.note()->owner, arithmetic, Phase::backward, flops});
-    } else {
-      if (!visit_.grad_mode() || notes_ == nullptr || !notice.tracing.get()) return false;
-      const Owner owner = {weights.find(right), Relation::operand, classings.current().value};
-      if (owner.weight == kNoWeight) return false;
-      const std::uint64_t sequence = own_sequence(left, right, true, thread_);
-      if (sequence != kNoSequence && notes_->has_room_for(sequence))
-        notes_->leave({sequence, {}, owner, masks.current().value}, 0);
-      outlet.add({.owner = owner, .arithmetic = arithmetic, .flops = flops, .rows = left.sizes().front()});
-      previous_weight_ = owner.weight;
-    }
-    ++calls_;
-    return true;
-  } catch (...) {
-    return false;
-  }
 }
 
 [[gnu::noinline]] void Recorder::record_uncounted(const std::string& op) noexcept {
@@ -141,7 +103,7 @@ Recorder::~Recorder() {
 Classing Recorder::apply_scopes(Call& call, Phase phase) {
   call.mask = masks.current().value;
   Classing classing = classings.current().value;
-  if (phase == Phase::recompute) {
+  if (phase == Phase::recompute) [[unlikely]] {
     const Visit::Surroundings& original = visit_.surroundings();
     if (!call.mask.given) call.mask = original.mask;
     if (classing == Classing::by_weight) classing = original.classing;
@@ -154,7 +116,9 @@ Classing Recorder::apply_scopes(Call& call, Phase phase) {
 bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
   const Classing classing = apply_scopes(call, phase);
   std::optional<Cost> cost = call.op.formula->cost(call);
-  if (!cost) return false;
+  if (!cost) [[unlikely]] {
+    return false;
+  }
 
   const Family family = call.op.formula->family;
   const bool is_attention = family == Family::attention || attention != nullptr;
@@ -170,7 +134,7 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
   } else if (is_attention || is_batched(call)) {
     entry.owner.relation = Relation::attention;
   }
-  if (phase == Phase::recompute) {
+  if (phase == Phase::recompute) [[unlikely]] {
     entry.no_grad = -visit_.reclaim_no_grad(phase, entry.flops);
   } else if (!grad_mode && (compiled == nullptr || !compiled->trains())) {
     entry.no_grad = entry.flops;
@@ -200,7 +164,7 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
     call.mask = note->mask;
     call.heads = note->heads;
   }
-  if (note == nullptr || note->tentative) {
+  if (note == nullptr || note->tentative) [[unlikely]] {
     // A hand-written backward may serve many forward operators, and may open scopes of its own.
     const bool is_attention = call.op.formula->family == Family::attention;
     if (const WeightId weight = is_attention ? kNoWeight : find_weight(call).weight; weight != kNoWeight) {
@@ -212,22 +176,25 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
   }
 
   const std::optional<Cost> cost = call.op.formula->cost(call);
-  if (!cost) return false;
+  if (!cost) [[unlikely]] {
+    return false;
+  }
   entry.flops = cost->flops - cost->masked;
   entry.masked = cost->masked;
   if (masked.part != 0 && call.op.formula->family == Family::product) move_to_masked(entry, masked);
   if (note != nullptr && note->tentative) entry.no_grad = -visit_.reclaim_no_grad(Phase::backward, entry.flops);
-  if (compiled != nullptr) {
+  if (compiled != nullptr) [[unlikely]] {
     const Operand operand = call.op.formula->family == Family::attention ? Operand{} : find_weight(call);
     compiled->find_owner(call, operand.weight, operand.is_left, entry, outlet);
   }
   outlet.add(entry);
-  if (grad_mode)
+  if (grad_mode) [[unlikely]] {
     leave_note(call, entry, masked, own_sequence(call.left(), call.right(), grad_mode, thread_), grad_mode);
+  }
   return true;
 }
 
-Recorder::Operand Recorder::find_weight(const Call& call) {
+[[gnu::noinline]] Recorder::Operand Recorder::find_weight(const Call& call) {
   if (!notice.tracing.get()) return {};
   if (const WeightId weight = weights.find(call.right())) return {weight, false};
   if (const WeightId weight = weights.find(call.left())) return {weight, true};

@@ -32,18 +32,18 @@ class alignas(kCacheLine) Recorder {
 
   /// None if nobody counts, or inside an operator that is being counted.
   [[gnu::always_inline]] static Recorder* if_counting() {
-    if (!notice.listening) return nullptr;
+    if (C10_UNLIKELY(!notice.listening)) return nullptr;
     Recorder& recorder = of_this_thread();
-    return recorder.inside_operator ? nullptr : &recorder;
+    return C10_UNLIKELY(recorder.inside_operator) ? nullptr : &recorder;
   }
 
   ~Recorder();
 
   /// What has no known cost is booked as uncounted.
   void record(Call& call) noexcept;
-  /// A shorter way for most of what training runs: a dense matrix times a weight, and the gradients of that. False
-  /// if the product is anything else, and is left for record().
-  bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result) noexcept;
+  /// In plain_product.h. False if the product of these dense matrices is left for record().
+  inline bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result,
+                              bool on_cuda) noexcept;
   void record_uncounted(const std::string& op) noexcept;
 
   /// Says which module and shapes a failed call had.

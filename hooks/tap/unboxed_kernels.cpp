@@ -42,7 +42,7 @@
 #endif
 
 #include "hooks/tap/kernels.h"
-#include "hooks/tap/recorder.h"
+#include "hooks/tap/plain_product.h"
 
 namespace apex_hooks::tap {
 namespace {
@@ -63,11 +63,6 @@ constexpr std::optional<std::size_t> kLeftMatrix<ops::mm> = 0;
 template <>
 constexpr std::optional<std::size_t> kLeftMatrix<ops::addmm> = 1;
 
-[[gnu::always_inline]] inline bool is_dense_and_real(c10::DispatchKeySet keys) {
-  const c10::DispatchKeySet below = below_tap(keys);
-  return below == c10::DispatchKeySet(c10::DispatchKey::CPU) || below == c10::DispatchKeySet(c10::DispatchKey::CUDA);
-}
-
 template <class Op, class Signature = Op::schema>
 struct Kernel;
 
@@ -78,16 +73,16 @@ struct Kernel<Op, Result(Arguments...)> {
 
   [[gnu::always_inline]] static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     Recorder* const recorder = has_own_work(keys) ? Recorder::if_counting() : nullptr;
-    if (recorder == nullptr) return pass_on(keys, arguments...);
+    if (C10_UNLIKELY(recorder == nullptr)) return Op::redispatch(below_tap(keys), arguments...);
 
     const Assigned inside(recorder->inside_operator, true);
-    constexpr auto kLeft = kLeftMatrix<Op>;
-    [[maybe_unused]] const auto all = std::tie(arguments...);
-    if constexpr (kLeft) WeightFinder::prefetch(get<*kLeft + 1>(all));
     try {
-      Result result = pass_on(keys, arguments...);
-      if constexpr (kLeft) {
-        if (is_dense_and_real(keys) && recorder->record_if_plain(get<*kLeft>(all), get<*kLeft + 1>(all), result))
+      Result result = pass_on<Op>(keys, arguments...);
+      if constexpr (constexpr auto kLeft = kLeftMatrix<Op>; kLeft) {
+        const auto all = std::tie(arguments...);
+        const bool on_cuda = below_tap(keys) == c10::DispatchKeySet(c10::DispatchKey::CUDA);
+        const bool is_dense = on_cuda || below_tap(keys) == c10::DispatchKeySet(c10::DispatchKey::CPU);
+        if (C10_LIKELY(is_dense && recorder->record_if_plain(get<*kLeft>(all), get<*kLeft + 1>(all), result, on_cuda)))
           return result;
       }
       record(*recorder, keys, first_of(&result), arguments...);
@@ -99,21 +94,8 @@ struct Kernel<Op, Result(Arguments...)> {
     }
   }
 
-  // Autograd reaches this kernel through Op::redispatch(). Were that to call the back end too, the processor would
-  // often guess wrong where its call leads.
-  [[gnu::always_inline]] static Result pass_on(c10::DispatchKeySet keys, const Arguments&... arguments) {
-    if constexpr (kLeftMatrix<Op>) {
-      static const auto handle = c10::Dispatcher::singleton()
-                                     .findSchemaOrThrow(Op::name, Op::overload_name)
-                                     .template typed<Result(Arguments...)>();
-      return handle.redispatch(below_tap(keys), arguments...);
-    } else {
-      return Op::redispatch(below_tap(keys), arguments...);
-    }
-  }
-
-  [[gnu::noinline]] static void record(Recorder& recorder, c10::DispatchKeySet keys, const at::Tensor& result,
-                                       const Arguments&... arguments) {
+  [[gnu::always_inline]] static void record(Recorder& recorder, c10::DispatchKeySet keys, const at::Tensor& result,
+                                            const Arguments&... arguments) {
     const Argument views[] = {Argument(arguments)...};
     Call call = {*op, views, result};
     if (!is_rehearsal(keys, call.left())) recorder.record(call);

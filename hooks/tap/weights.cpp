@@ -29,6 +29,15 @@ struct Holdings {
   Regions marked = {};
 };
 
+// Storages are hashed into buckets. A bucket's stamp is 0 while it is empty, which rules out nearly every activation
+// with one load, and otherwise changes with its contents, which tells a thread if an answer it has kept still holds.
+constexpr int kBucketBits = 14;
+constinit std::array<Published<std::uint32_t>, 1U << kBucketBits> stamps;
+
+std::size_t bucket_of(const c10::StorageImpl* storage) {
+  return reinterpret_cast<std::uintptr_t>(storage) * 0x9E3779B97F4A7C15ULL >> (64 - kBucketBits);
+}
+
 // Sweeping when a table has doubled keeps it near the size of what is alive, at a constant cost for each insertion.
 std::size_t next_sweep(std::size_t size) { return 2 * size + 16; }
 
@@ -107,8 +116,9 @@ class Registry {
   void restamp(const c10::StorageImpl* storage, int added) {
     const std::size_t bucket = bucket_of(storage);
     populations_[bucket] += added;
-    last_stamp_ += 2;
-    stamps[bucket].set(populations_[bucket] == 0 ? 0 : last_stamp_);
+    const std::uint32_t edition = registry_edition.load(std::memory_order_relaxed) + 2;
+    stamps[bucket].set(populations_[bucket] == 0 ? 0 : edition);
+    registry_edition.store(edition, std::memory_order_release);
   }
 
   void sweep() {
@@ -122,7 +132,6 @@ class Registry {
 
   std::unordered_map<const c10::StorageImpl*, Holdings> storages_;
   std::array<int, stamps.size()> populations_ = {};
-  std::uint32_t last_stamp_ = 1;  // odd, so never 0
   std::size_t sweep_at_ = 0;
 };
 
@@ -147,6 +156,22 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight) {
   // A buffer may be filled with one layer after another. Blocks of columns interleave without replacing each other.
   if (copy.is_non_overlapping_and_dense()) marked.erase(marked.lower_bound(begin), marked.lower_bound(end));
   marked[begin] = {.end = end, .weight = weight};
+}
+
+WeightId WeightFinder::find(const at::Tensor& tensor) {
+  const std::uint32_t edition = registry_edition.load(std::memory_order_acquire);
+  if (const std::uint32_t stamp = stamps[bucket_of(storage_of(tensor))].get(); stamp != 0) {
+    const Place place = place_of(tensor);
+    const auto kept = answers_.find(place);
+    Answer& answer = kept != answers_.end() && kept->second.stamp == stamp ? kept->second : ask_registry(place);
+    if (answer.weight != kNoWeight) {
+      answer.checked = edition;
+      return answer.weight;
+    }
+  }
+  if (conversions_.empty()) return kNoWeight;
+  const auto conversion = conversions_.find(storage_of(tensor));
+  return conversion != conversions_.end() ? conversion->second.weight : kNoWeight;
 }
 
 WeightId WeightFinder::trace(const at::Tensor& tensor) {
@@ -182,19 +207,12 @@ void WeightFinder::saw_conversion(const at::Tensor& target, const at::Tensor& so
   conversions_[storage] = {weak_storage(target), weight};
 }
 
-WeightId WeightFinder::converted_from(const c10::StorageImpl* storage) {
-  const auto conversion = conversions_.find(storage);
-  return conversion != conversions_.end() ? conversion->second.weight : kNoWeight;
-}
-
-WeightId WeightFinder::ask_registry(Place place) {
+WeightFinder::Answer& WeightFinder::ask_registry(Place place) {
   constexpr std::size_t kSpareAnswers = 1U << 16;  // for the views of flat buffers
   const auto lock = lock_shared_state();
   const auto& registry = immortal<Registry>();
   if (answers_.size() > 4 * registry.size() + kSpareAnswers) answers_.clear();
-  const WeightId weight = registry.find(place);
-  answers_[place] = {stamps[bucket_of(place.storage)].get(), weight};
-  return weight;
+  return answers_[place] = {.stamp = stamps[bucket_of(place.storage)].get(), .weight = registry.find(place)};
 }
 
 }  // namespace apex_hooks::tap

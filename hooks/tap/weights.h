@@ -4,7 +4,7 @@
 // address cannot be given to another storage, so nothing inherits an identity by chance.
 #pragma once
 
-#include <array>
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -26,21 +26,17 @@ struct Place {
   bool operator==(const Place&) const = default;
 };
 
+inline const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+
 inline Place place_of(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
-  if (storage == nullptr || impl.is_nested()) return {};
-  return {storage, impl.storage_offset() * static_cast<std::int64_t>(impl.itemsize())};
+  if (C10_UNLIKELY(storage_of(tensor) == nullptr || tensor.is_nested())) return {};
+  return {storage_of(tensor), tensor.storage_offset() * static_cast<std::int64_t>(tensor.itemsize())};
 }
 
-// Storages are hashed into buckets. A bucket's stamp is 0 while it is empty, which rules out nearly every activation
-// with one load, and otherwise changes with its contents, which tells a thread if an answer it has kept still holds.
-inline constexpr int kBucketBits = 14;
-inline constinit std::array<Published<std::uint32_t>, 1U << kBucketBits> stamps;
-
-inline std::size_t bucket_of(const c10::StorageImpl* storage) {
-  return reinterpret_cast<std::uintptr_t>(storage) * 0x9E3779B97F4A7C15ULL >> (64 - kBucketBits);
-}
+/// Changes whenever a weight is bound or unbound, or a copy is marked. It is odd, so never 0.
+[[gnu::visibility("hidden")]] inline constinit std::atomic<std::uint32_t> registry_edition = 1;
 
 struct BoundWeight {
   Place place;
@@ -55,22 +51,15 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight);
 /// One thread's way to the weights.
 class WeightFinder {
  public:
-  /// Starts fetching what find() will read, for an operator that has yet to run.
-  static void prefetch(const at::Tensor& tensor) {
-    __builtin_prefetch(&stamps[bucket_of(tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl())]);
-  }
-
   /// By its storage.
-  WeightId find(const at::Tensor& tensor) {
-    const c10::StorageImpl* storage = tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
-    if (const std::uint32_t stamp = stamps[bucket_of(storage)].get(); stamp != 0) {
-      const Place place = place_of(tensor);
-      const auto kept = answers_.find(place);
-      const WeightId weight =
-          kept != answers_.end() && kept->second.stamp == stamp ? kept->second.weight : ask_registry(place);
-      if (weight != kNoWeight) return weight;
-    }
-    return conversions_.empty() ? kNoWeight : converted_from(storage);
+  WeightId find(const at::Tensor& tensor);
+
+  /// The same, but quicker for a weight and slower for anything else.
+  WeightId find_likely(const at::Tensor& tensor) {
+    const auto kept = answers_.find(place_of(tensor));
+    const bool holds =
+        kept != answers_.end() && kept->second.checked == registry_edition.load(std::memory_order_relaxed);
+    return C10_LIKELY(holds) ? kept->second.weight : find(tensor);
   }
 
   /// Through the autograd graph, for a tensor that was made from one weight: gathered, cast, pruned or normalised.
@@ -84,7 +73,8 @@ class WeightFinder {
     std::size_t operator()(Place place) const { return reinterpret_cast<std::uintptr_t>(place.storage) + place.offset; }
   };
   struct Answer {
-    std::uint32_t stamp = 0;
+    std::uint32_t stamp = 0;    // of its storage's bucket
+    std::uint32_t checked = 0;  // the registry's edition when it last named a weight
     WeightId weight = kNoWeight;
   };
   struct Conversion {
@@ -92,8 +82,7 @@ class WeightFinder {
     WeightId weight = kNoWeight;
   };
 
-  [[gnu::cold]] WeightId ask_registry(Place place);
-  WeightId converted_from(const c10::StorageImpl* storage);
+  [[gnu::cold]] Answer& ask_registry(Place place);
 
   ska::flat_hash_map<Place, Answer, PlaceHash> answers_;
   ska::flat_hash_map<const c10::StorageImpl*, Conversion> conversions_;
