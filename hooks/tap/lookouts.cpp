@@ -35,7 +35,7 @@ template <class Op, class... Rest>
   Recorder* const recorder = Recorder::if_counting();
   const at::IntArrayRef q = plain_sizes(query), k = plain_sizes(key), v = plain_sizes(value);
   if (C10_UNLIKELY(recorder == nullptr || q.size() < 2 || k.size() < 2 || v.size() < 2))
-    return Op::redispatch(below_tap(keys), query, key, value, mask, dropout, causal, rest...);
+    return pass_on<Op>(keys, query, key, value, mask, dropout, causal, rest...);
 
   OpenAttention attention = {.queries = q.end()[-2],
                              .keys = k.end()[-2],

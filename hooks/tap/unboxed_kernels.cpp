@@ -73,7 +73,7 @@ struct Kernel<Op, Result(Arguments...)> {
 
   [[gnu::always_inline]] static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     Recorder* const recorder = has_own_work(keys) ? Recorder::if_counting() : nullptr;
-    if (C10_UNLIKELY(recorder == nullptr)) return Op::redispatch(below_tap(keys), arguments...);
+    if (C10_UNLIKELY(recorder == nullptr)) return pass_on<Op>(keys, arguments...);
 
     const Assigned inside(recorder->inside_operator, true);
     try {

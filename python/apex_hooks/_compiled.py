@@ -6,17 +6,20 @@ declared.
 """
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+from torch.autograd import Function
+
 from . import _core
-from ._graph_text import has_own_matmuls, read_graph
+from ._graph_text import Reading, has_own_matmuls, read_graph
 
 attachments: set[_core.Attachment] = set()
 
-KERNEL = "inductor::generated_kernel"
+EAGER_CONTROL_FLOW = {"CondAutogradOp", "SwitchAutogradOp", "MapAutogradOp", "WhileLoopAutogradOp"}
 
 
 class Graph:
@@ -26,7 +29,10 @@ class Graph:
         text = self.text = read_graph(compiled.inductor_post_grad_graph_str)
         self.has_own_kernels = has_own_matmuls(compiled.inductor_post_grad_graph_str, compiled.source_code)
         trains = not compiled.fx_kwargs.get("is_inference")
-        self.for_tap = _core.CompiledGraph(trains, text.calls, text.forward_job_calls, text.copied_operands)
+        self.for_tap = for_tap(text, trains)
+        unwatched = [part for name, part in text.parts.items() if not watch_part(compiled, name, part, trains)]
+        runs_forward_work = any(not call.has_gradient for part in unwatched for call in part.calls)
+        self.has_hidden_recompute = runs_forward_work and compiled.fx_kwargs.get("is_backward")
         self.is_replayed = compiled.cudagraph_info is not None
         self.first_runs: dict[tuple[int, ...], tuple[_core.GraphFlops, int]] = {}
 
@@ -37,9 +43,9 @@ class Graph:
         if originals:
             _core.mark_conversions([result[place] for place, _ in self.text.returned_copies], originals)
         if self.has_own_kernels or seen < len(self.text.calls):
-            _core.mark_uncounted(KERNEL)
-            for attachment in tuple(attachments):
-                attachment.missed("matmuls or attention inside torch.compile's own kernels")
+            declare_own_kernels()
+        if self.has_hidden_recompute:
+            declare_hidden_recompute()
         return result
 
     def replay(self, call: Callable[[], Any], inputs: Sequence[Any]) -> tuple[Any, int]:
@@ -56,6 +62,60 @@ class Graph:
         flops, seen = self.first_runs[sizes]
         flops.replayed()
         return result, seen
+
+
+def for_tap(text: Reading, trains: bool) -> _core.CompiledGraph:
+    return _core.CompiledGraph(trains, text.calls, text.forward_job_calls, text.copied_operands)
+
+
+def watch_part(compiled: Any, name: str, text: Reading, trains: bool) -> bool:
+    """A branch or a loop's body is a function in the generated module. False where that is not Python."""
+    generated = getattr(compiled.recursively_apply_fns or compiled.current_callable, "__globals__", {})
+    if name not in generated:
+        return False
+    part = inspect.unwrap(generated[name])  # graphs with the same code may share a module
+    graph = for_tap(text, trains)
+
+    @functools.wraps(part)
+    def run_watched(inputs: Any) -> Any:
+        if _core.operators_seen() is None:
+            return part(inputs)
+        with closing(_core.compiled_run(graph, [])):
+            result, seen = observe(lambda: part(inputs))
+        if seen < len(text.calls):
+            declare_own_kernels()
+        return result
+
+    generated[name] = run_watched
+    return True
+
+
+def declare(uncounted: str, what: str) -> None:
+    _core.mark_uncounted(uncounted)
+    for attachment in tuple(attachments):
+        attachment.missed(what)
+
+
+def declare_own_kernels() -> None:
+    declare("inductor::generated_kernel", "matmuls or attention inside torch.compile's own kernels")
+
+
+def declare_hidden_recompute() -> None:
+    declare("higher_order::recompute", "the backward of torch.cond or a loop outside Inductor's Python code")
+
+
+def watch_eager_backward(function: Any) -> None:
+    """That of a branch or a loop runs its forward again, among the gradients and with nothing to tell them apart."""
+    backward = function.backward
+
+    @functools.wraps(backward)
+    def run_watched(*arguments: Any) -> Any:
+        result, seen = observe(lambda: backward(*arguments))
+        if seen > 0:
+            declare_hidden_recompute()
+        return result
+
+    function.backward = staticmethod(run_watched)
 
 
 def observe(call: Callable[[], Any]) -> tuple[Any, int]:
@@ -101,5 +161,8 @@ def watch() -> None:
             scopes.enter_context(install_callbacks(trigger, compile_id))
             yield
 
+    for function in Function.__subclasses__():
+        if function.__module__.startswith("torch._higher_order_ops") and function.__name__ in EAGER_CONTROL_FLOW:
+            watch_eager_backward(function)
     CompiledFxGraph.__call__ = run_watched  # type: ignore[method-assign]
     callback_handler.install_callbacks = install_watched  # type: ignore[method-assign]

@@ -14,10 +14,11 @@ HEAVY = re.compile(
     r"|_scaled_dot_product_\w+|_(flash|efficient|cudnn)_attention_\w+)"
 )
 VIEW = re.compile(r"aten::(permute|reshape|view|expand|squeeze|unsqueeze|slice|select|alias|as_strided)")
+CONTROL_FLOW = re.compile(r"higher_order::(cond|switch|while_loop\w*)")
 OWN_OPERATOR = re.compile(r"higher_order\.flex_attention|mm_plus_mm|ops\.(mkl|mkldnn|onednn)\.\w*(linear|conv)")
 OWN_KERNEL = re.compile(r"tl\.dot\(|micro_gemm")
 
-FUNCTION = re.compile(r"class (\S+)\(torch\.nn\.Module\):\s+def forward\(self(.*)\):\n((?:(?! *class ).*\n?)*)")
+FUNCTION = re.compile(r"( *)class (\S+)\(torch\.nn\.Module\):\s+def forward\(self(.*)\):\n((?:(?! *class ).*\n?)*)")
 # A name, then the type, sizes and strides of its tensor: `mm: "f32[s77, 16][16, 1]cpu"`.
 TENSOR = re.compile(r'(\w+): "\w+\[([^]]*)\]')
 STATEMENT = re.compile(r'^ +(\w+)(?:: "[^"]*")? = ([^;\n]+)', re.MULTILINE)
@@ -55,22 +56,35 @@ class Reading:
     copied_operands: list[tuple[int, bool]] = field(default_factory=list)
     copied_inputs: list[int] = field(default_factory=list)  # for each of those
     returned_copies: list[tuple[int, int]] = field(default_factory=list)  # an output's place, and its input's
+    # Branches and loop bodies, which run any number of times, by their names in the generated code.
+    parts: dict[str, "Reading"] = field(default_factory=dict)
 
 
 class Function:
     """The graph itself, or one of its regions."""
 
-    def __init__(self, signature: str, body: str) -> None:
+    def __init__(self, path: tuple[str, ...], signature: str, body: str) -> None:
+        self.path = path  # the names that lead to it from the graph
+        self.regions: dict[str, Function] = {}
         self.parameters = re.findall(r"\w+", re.sub(r'"[^"]*"', "", signature))
         self.sizes = {name: sizes_in(text) for name, text in TENSOR.findall(signature + body)}
         self.statements = STATEMENT.findall(body)
         self.results = "".join(re.findall(r"^ +return [(\[](.*?),?[)\]]$", body, re.MULTILINE)).split(", ")
 
 
+def main_function(graph: str) -> Function | None:
+    nest: list[Function] = []
+    for indent, name, signature, body in FUNCTION.findall(graph):
+        del nest[len(indent) // 4 :]
+        nest.append(Function((*nest[-1].path, name) if nest else (), signature, body))
+        if len(nest) > 1:
+            nest[-2].regions[name] = nest[-1]
+    return nest[0] if nest else None
+
+
 def read_graph(graph: str) -> Reading:
-    functions = {name: Function(signature, body) for name, signature, body in FUNCTION.findall(graph)}
     reading = Reading()
-    for main in list(functions.values())[:1]:
+    if main := main_function(graph):
         # Inductor may copy any input of four dimensions, to put its channels last.
         inputs = [
             Origin(name.startswith("tangents_"), (place,), len(main.sizes[name]) == 4)
@@ -78,17 +92,17 @@ def read_graph(graph: str) -> Reading:
             else Origin()
             for place, name in enumerate(main.parameters)
         ]
-        origins = follow(main, inputs, functions, reading)
+        origins = follow(main, inputs, reading)
         for place, name in enumerate(main.results):
             if len(main.sizes.get(name, [])) > 1 and (source := copied_input(origins.get(name))) is not None:
                 reading.returned_copies.append((place, source))
     return reading
 
 
-def follow(function: Function, inputs: list[Origin], regions: dict[str, Function], into: Reading) -> dict[str, Origin]:
-    """Notes the calls of one run of `function`, leaving out the graphs of its branches and loops."""
+def follow(function: Function, inputs: list[Origin], into: Reading) -> dict[str, Origin]:
+    """Notes the calls of one run of `function`."""
     origins = dict(zip(function.parameters, inputs, strict=False))
-    attributes: dict[str, str] = {}
+    regions: dict[str, Function] = {}
     bases: dict[str, str] = {}  # of views
     for name, value in function.statements:
         call = CALL.fullmatch(value)
@@ -103,11 +117,16 @@ def follow(function: Function, inputs: list[Origin], regions: dict[str, Function
             written = [it for tensor in tensors for it in (tensor, bases.get(tensor, tensor))]
             origins.update({it: origins[name] for it in written if origins[it].is_copy})
 
-        if value.startswith("self."):
-            attributes[name] = value.removeprefix("self.")
+        if region := function.regions.get(value.removeprefix("self.")):
+            regions[name] = region
         elif op == "higher_order::invoke_subgraph":
-            if region := regions.get(attributes.get(used[0], "")):
-                follow(region, [origins.get(it, Origin()) for it in used[2:]], regions, into)
+            if region := regions.get(used[0]):
+                follow(region, [origins.get(it, Origin()) for it in used[2:]], into)
+        elif CONTROL_FLOW.fullmatch(op):
+            places = [place for place, it in enumerate(used) if it in regions]  # their operands follow them
+            for place in places:
+                gradients = [origins.get(it, Origin()).has_gradient for it in used[places[-1] + 1 :]]
+                read_part(regions[used[place]], gradients, "loop" in op, into)
         elif HEAVY.fullmatch(op):
             left, right = (used[place] for place in operand_places(op))
             for operand, is_left in (left, True), (right, False):
@@ -119,6 +138,18 @@ def follow(function: Function, inputs: list[Origin], regions: dict[str, Function
         elif is_jobs_own(op) and not has_gradient:
             into.forward_job_calls.append((op, [function.sizes[it] for it in tensors]))
     return origins
+
+
+def read_part(part: Function, gradients: list[bool], is_loop: bool, into: Reading) -> None:
+    reading = Reading()
+    origins = follow(part, [Origin(it) for it in gradients], reading)
+    returned = [origins.get(name, Origin()).has_gradient for name in part.results] if is_loop else []
+    in_next_turn = [given or fed_back for given, fed_back in zip(gradients, returned, strict=False)]
+    in_next_turn += gradients[len(in_next_turn) :]
+    if in_next_turn != gradients:
+        read_part(part, in_next_turn, is_loop, into)
+    else:
+        into.parts |= {"_".join(part.path): reading, **reading.parts}
 
 
 @functools.cache

@@ -151,6 +151,71 @@ def test_a_checkpoint_in_a_nested_region_is_recompute():
     assert flops_of_step(lambda x: region(region(x)), x) == (4 * LAYER, 8 * LAYER, 2 * LAYER)
 
 
+def two_layers():
+    first, second = layers()
+    return lambda x: second(first(x).tanh())
+
+
+# The backward of a branch or a loop runs again what its gradients need: here the first layer, and not the last.
+@pytest.mark.parametrize(("sign", "expected"), [(1, (2 * LAYER, 4 * LAYER, LAYER)), (-1, (LAYER, 2 * LAYER, 0))])
+def test_what_a_compiled_branch_runs_again_is_recompute(sign, expected):
+    long, short = two_layers(), layers()[0]
+    x = torch.full((8, 16), float(sign), requires_grad=True)
+    assert flops_of_step(lambda x: torch.cond(x.sum() > 0, long, lambda x: short(x), (x,)), x) == expected
+
+
+def test_graphs_with_the_same_code_each_have_their_branches_watched():
+    def branching(block):
+        return lambda x: torch.cond(x.sum() > 0, block, lambda x: x.sin(), (x,))
+
+    x = torch.ones(8, 16, requires_grad=True)
+    first, second = branching(two_layers()), branching(two_layers())
+    compiled = [torch.compile(lambda x: first(x)), torch.compile(lambda x: second(x))]
+    for function in compiled:
+        function(x).sum().backward()
+    with apex_hooks.count_flops() as flops:
+        for function in compiled:
+            function(x).sum().backward()
+    assert (flops.forward, flops.backward, flops.recompute) == (4 * LAYER, 8 * LAYER, 2 * LAYER)
+
+
+def test_what_a_branch_in_a_branch_runs_again_is_recompute():
+    block = two_layers()
+
+    def when_positive(function):
+        return lambda x: torch.cond(x.sum() > 0, function, lambda x: x.sin(), (x,))
+
+    x = torch.ones(8, 16, requires_grad=True)
+    assert flops_of_step(when_positive(when_positive(block)), x) == (2 * LAYER, 4 * LAYER, LAYER)
+
+
+@pytest.mark.parametrize("loop", ["map", "while"])
+def test_what_a_compiled_loop_runs_again_is_recompute(loop):
+    block = two_layers()
+    loops = {
+        "map": lambda x: torch._higher_order_ops.map(block, torch.stack([x, x + 1, x + 2])),
+        "while": lambda x: torch.while_loop(lambda i, x: i < 3, lambda i, x: (i + 1, block(x)), (torch.tensor(0), x))[
+            1
+        ],
+    }
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        counted = flops_of_step(loops[loop], torch.ones(8, 16, requires_grad=True))
+    assert counted == (6 * LAYER, 12 * LAYER, 3 * LAYER)
+
+
+@pytest.mark.parametrize("how", ["eager", "cpp_wrapper"])
+def test_a_branch_whose_recompute_cannot_be_told_apart_has_no_mfu(how, tmp_path, records):
+    class Branching(nn.Sequential):
+        def forward(self, x):
+            return torch.cond(x.abs().sum() > 0, lambda x: self[1](self[0](x).tanh()), lambda x: x.sin(), (x,))
+
+    model = Branching(*layers())
+    train(model if how == "eager" else torch.compile(model, options={how: True}), tmp_path / "run.jsonl")
+    assert [step["mfu"] for step in records("step")] == [None, None]
+    assert ["torch.cond" in event["message"] for event in records("event")] == [True]
+    assert records("summary")[0]["uncounted"] == {"higher_order::recompute": 2}
+
+
 def test_a_nested_region_in_a_checkpoint_is_recompute():
     model = layers()
     region = torch.compiler.nested_compile_region(lambda x: model(x))
