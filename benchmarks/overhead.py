@@ -21,7 +21,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -113,11 +113,12 @@ def take_turns(pair: list[Worker], steps: int, turns: int) -> list[float]:
 
 def compare(interface: str, workload: str, watcher: str, blocks: int = BLOCKS) -> tuple[float, float]:
     """The seconds of an unwatched step, and the watcher's ratio to that, from one fresh pair of workers."""
-    with hired(interface, UNWATCHED, workload) as unwatched, hired(interface, watcher, workload) as watched:
-        pair = [unwatched, watched]
+    order = random.choice([1, -1])  # so that starting first favours neither
+    with ExitStack() as staff:
+        pair = [staff.enter_context(hired(interface, it, workload)) for it in [UNWATCHED, watcher][::order]]
         take_turns(pair, WARM_UP_STEPS, 2)
         steps = max(2, round(TURN_SECONDS / take_turns(pair, 5, 2)[0]))
-        times = [take_turns(pair, steps, TURNS_A_BLOCK) for _ in range(blocks)]
+        times = [take_turns(pair, steps, TURNS_A_BLOCK)[::order] for _ in range(blocks)]
     return statistics.median(base for base, _ in times), statistics.median(it / base for base, it in times)
 
 

@@ -1,3 +1,4 @@
+include(CheckLinkerFlag)
 include(GNUInstallDirs)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -23,6 +24,7 @@ function(apex_hooks_room name)
   target_include_directories(apex_hooks_${name} PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(apex_hooks_${name} PUBLIC cxx_std_20)
+  target_compile_options(apex_hooks_${name} PRIVATE -fno-plt) # a stub for each call is one more line to fetch
   add_dependencies(apex_hooks_products apex_hooks_${name})
   install(DIRECTORY include/ TYPE INCLUDE)
 endfunction()
@@ -47,4 +49,10 @@ function(apex_hooks_bundle target)
   target_include_directories(${target} INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  # Training leaves step() cold, and each page that it touches costs more than its work. So its functions are marked
+  # [[gnu::hot]] and lie together. GNU ld sees to that by itself, and rejects the flag.
+  check_linker_flag(CXX LINKER:-z,keep-text-section-prefix,--fatal-warnings APEX_HOOKS_GROUPS_HOT_CODE)
+  if(APEX_HOOKS_GROUPS_HOT_CODE)
+    target_link_options(${target} PRIVATE LINKER:-z,keep-text-section-prefix)
+  endif()
 endfunction()

@@ -21,14 +21,17 @@ class LiveSessions {
   static LiveSessions& get() {
     static const int registered = [] {
       instance = new LiveSessions;  // never destroyed: it is used at exit
-      pthread_atfork(nullptr, nullptr, [] { instance = new LiveSessions(instance.load()->generation_ + 1); });
+      pthread_atfork(nullptr, nullptr, [] {
+        instance = new LiveSessions;
+        ++generation;
+      });
       return std::atexit([] { instance.load()->leave_all(); });
     }();
     std::ignore = registered;
     return *instance;
   }
 
-  int generation() const { return generation_; }
+  static inline std::atomic<int> generation = 0;
 
   void add(const std::shared_ptr<Session>& session) {
     const std::scoped_lock lock(mutex_);
@@ -37,8 +40,6 @@ class LiveSessions {
   }
 
  private:
-  explicit LiveSessions(int generation = 0) : generation_(generation) {}
-
   void leave_all() {
     const std::scoped_lock lock(mutex_);
     for (const auto& weak : sessions_) {
@@ -47,12 +48,11 @@ class LiveSessions {
   }
 
   static inline std::atomic<LiveSessions*> instance = nullptr;
-  int generation_;
   std::mutex mutex_;
   std::vector<std::weak_ptr<Session>> sessions_;
 };
 
-bool is_inherited(const Session& session) { return session.generation != LiveSessions::get().generation(); }
+bool is_inherited(const Session& session) { return session.generation != LiveSessions::generation; }
 
 Session* usable(const std::shared_ptr<Session>& session) {
   return session && !is_inherited(*session) ? session.get() : nullptr;
@@ -75,7 +75,7 @@ Span::~Span() {
 
 Hooks::Hooks(std::shared_ptr<Session> session) : session_(std::move(session)), exceptions_(std::uncaught_exceptions()) {
   if (!session_) return;
-  session_->generation = LiveSessions::get().generation();
+  session_->generation = LiveSessions::generation;
   LiveSessions::get().add(session_);
 }
 
@@ -111,7 +111,7 @@ void Hooks::rebind(const Model& model) {
   if (Session* session = usable(session_)) session->rebind(model);
 }
 
-void Hooks::step(const Step& step) {
+[[gnu::hot]] void Hooks::step(const Step& step) {
   if (Session* session = usable(session_)) session->step(step);
 }
 

@@ -66,7 +66,7 @@ Findings unknown_peak(const PeakRecord& peak, const std::string& device) {
            .fix = "pass each rank's dense peak with --apex-peak-tflops"}};
 }
 
-AtPeak seconds_at_peak(const PerArithmetic<Flops>& tally, const Peaks& peaks) {
+[[gnu::hot]] AtPeak seconds_at_peak(const PerArithmetic<Flops>& tally, const Peaks& peaks) {
   AtPeak seconds;
   for (std::size_t i = 0; i < tally.size(); ++i) {
     if (tally[i] == Flops{}) continue;

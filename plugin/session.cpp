@@ -229,7 +229,7 @@ void Session::rebind(const Model& model) {
   });
 }
 
-void Session::step(const Step& step) {
+[[gnu::hot]] void Session::step(const Step& step) {
   StepInput input{.tokens = step.tokens, .samples = step.samples, .loss = step.loss.number};
   const auto reject = [&](const std::string& message) { run_->sight("warning", message, message); };
   for (auto* amount : {&input.tokens, &input.samples}) {

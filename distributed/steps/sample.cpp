@@ -113,7 +113,7 @@ std::optional<double> LossMean::value() const {
   return std::nullopt;
 }
 
-AtPeak& AtPeak::operator+=(const AtPeak& more) {
+[[gnu::hot]] AtPeak& AtPeak::operator+=(const AtPeak& more) {
   model += more.model;
   repeated += more.repeated;
   masked += more.masked;

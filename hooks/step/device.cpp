@@ -37,7 +37,7 @@ class Cpu final : public Device {
 
   void start() override { last_read_ = now(); }
 
-  bool mark() override {
+  [[gnu::hot]] bool mark() override {
     marks_.push_back(now());
     return true;
   }
@@ -83,7 +83,7 @@ class Accelerator final : public Device {
 
   void start() override { mark(); }
 
-  bool mark() override {
+  [[gnu::hot]] bool mark() override {
     const c10::Stream stream = backend_.getStream(devices_.front());
     if (type() == c10::kCUDA && cuda_stream_is_capturing(cuda_handle_of(stream))) return false;
     if (spare_.empty()) spare_.emplace_back(type(), c10::EventFlag::BACKEND_DEFAULT);  // that is, with timing

@@ -41,7 +41,7 @@ std::span<const std::byte> Readback::bytes() const {
   return {static_cast<const std::byte*>(state_->host.const_data_ptr()), state_->host.nbytes()};
 }
 
-double number_in(const at::Tensor& tensor) {
+[[gnu::hot]] double number_in(const at::Tensor& tensor) {
   // item() goes through the dispatcher, which after a step's worth of cache misses takes microseconds.
   const bool is_plain = tensor.scalar_type() == at::kFloat && tensor.has_storage() && !tensor.is_neg() &&
                         !tensor.unsafeGetTensorImpl()->is_python_dispatch() && !tensor._is_zerotensor();

@@ -42,7 +42,7 @@ void StepClock::choose_current() {
   current_ = chosen;
 }
 
-bool StepClock::mark(bool ends_step) {
+[[gnu::hot]] bool StepClock::mark(bool ends_step) {
   // An accelerator may compute while its host is blocked, so there only declared waits count.
   const double blocked = blocked_seconds_ && is_host_clock_ ? blocked_seconds_() : blocked_so_far_;
   const bool is_timed = device_->mark();

@@ -31,7 +31,7 @@ WeightView::WeightView(const at::Tensor& tensor, const std::shared_ptr<const voi
   if (is_readable) bytes_ = tensor.nbytes();
 }
 
-bool WeightView::was_replaced() const {
+[[gnu::hot]] bool WeightView::was_replaced() const {
   if (weak_->owner && weak_->owner->expired()) return true;
   const auto tensor = weak_->tensor.lock();
   return !tensor || (weak_->storage != nullptr && storage_of(*tensor) != weak_->storage);

@@ -68,7 +68,7 @@ void for_each_batch(const at::Tensor& query, const at::Tensor& key, Visit visit)
   return cost;
 }
 
-[[gnu::flatten]] Result attention_in(const Call& call, Order order, Band band) {
+[[gnu::hot, gnu::flatten]] Result attention_in(const Call& call, Order order, Band band) {
   Cost cost = {.unread_mask = call[kMaskTensor].has_tensor()};
   if (C10_UNLIKELY(call[kOffsets].has_tensor())) return packed_attention(call, band, cost);
   const std::int64_t per_pair = flops_per_pair(call);
@@ -86,11 +86,11 @@ std::int64_t limit(std::int64_t keys) { return keys < 0 ? Band::kAll : std::min(
 
 }  // namespace
 
-Result attention(const Call& call) {
+[[gnu::hot]] Result attention(const Call& call) {
   return attention_in(call, Order::heads_first, Band::causal_if(call[kCausal].flag()));
 }
 
-Result flash_attention(const Call& call) {
+[[gnu::hot]] Result flash_attention(const Call& call) {
   return attention_in(call, Order::heads_first, Band::causal_if(call[kCausal].flag(), true));
 }
 

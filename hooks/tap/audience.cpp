@@ -86,7 +86,7 @@ Outlet::~Outlet() {
   release();
 }
 
-[[gnu::flatten]] void Outlet::add(const Entry& entry) {
+[[gnu::hot, gnu::flatten]] void Outlet::add(const Entry& entry) {
   if (edition_ != notice.edition.get()) refresh();
   if (capturing_) capture(entry);
   for (Ledger* ledger : ledgers_) ledger->add(entry);

@@ -27,7 +27,8 @@ Band narrowed(Band band, DeclaredMask declared, bool fewer_queries) {
 
 }  // namespace
 
-[[gnu::flatten]] Share masked_share(Band own, DeclaredMask declared, std::int64_t queries, std::int64_t keys) {
+[[gnu::hot, gnu::flatten]] Share masked_share(Band own, DeclaredMask declared, std::int64_t queries,
+                                              std::int64_t keys) {
   const Band band = declared.given ? narrowed(own, declared, queries < keys) : own;
   if ((band.before == Band::kAll && band.after == Band::kAll) || queries == 0 || keys == 0) return {};
   const std::int64_t shift = band.from_end ? keys - queries : 0;

@@ -38,7 +38,7 @@ Book::~Book() {
   for (Ledger* ledger = first_ledger(); ledger != nullptr;) delete std::exchange(ledger, ledger->next_);
 }
 
-Tally Book::take() {
+[[gnu::hot]] Tally Book::take() {
   Tally tally = {};
   for (Ledger* ledger = first_ledger(); ledger != nullptr; ledger = ledger->next_) {
     for (std::uint32_t used = ledger->arithmetics_used_.get(); used != 0; used &= used - 1) {

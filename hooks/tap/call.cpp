@@ -7,7 +7,7 @@
 
 namespace apex_hooks::tap {
 
-bool allows_tf32(Tf32Switch tf32) {
+[[gnu::hot]] bool allows_tf32(Tf32Switch tf32) {
   const at::Context& context = at::globalContext();
   if (tf32 == Tf32Switch::convolution && !context.userEnabledCuDNN()) tf32 = Tf32Switch::matmul;
   const bool is_matmul = tf32 == Tf32Switch::matmul;
@@ -40,7 +40,7 @@ Argument::Argument(const c10::IValue& boxed) {
   }
 }
 
-bool Call::needs_gradient(std::size_t input, bool otherwise) const {
+[[gnu::hot]] bool Call::needs_gradient(std::size_t input, bool otherwise) const {
   if (node == nullptr) return otherwise;
   return input < node->num_outputs() && node->task_should_compute_output(input);
 }

@@ -70,7 +70,7 @@ std::vector<at::IntArrayRef> components(const at::Tensor& nested) {
   return sizes;
 }
 
-Result product(const Call& call) {
+[[gnu::hot]] Result product(const Call& call) {
   if (call.left().is_nested() || call.right().is_nested()) return nested_product(call);
   return Cost{dense_product(call.left(), call.result)};
 }
@@ -100,13 +100,13 @@ Result linear_backward(const Call& call) {
   return Cost{times(linear_input_gradient(call)->flops, count(call[2].flag(0), call[2].flag(1)))};
 }
 
-Result convolution(const Call& call) {
+[[gnu::hot]] Result convolution(const Call& call) {
   return Cost{convolution_flops(call[2].flag() ? call.left() : call.result, call.right())};
 }
 
 Result transposed_convolution(const Call& call) { return Cost{convolution_flops(call.left(), call.right())}; }
 
-Result convolution_backward(const Call& call) {
+[[gnu::hot]] Result convolution_backward(const Call& call) {
   const std::int64_t forward = convolution_flops(call[4].flag() ? call[2].tensor() : call.left(), call.right());
   return Cost{times(forward, count(call[3].flag(0), call[3].flag(1)))};
 }
@@ -119,7 +119,7 @@ Result time_first_convolution_backward(const Call& call) {
 }
 
 // The node's inputs are: input, two weights, two biases, hidden state, cell state.
-Result rnn_layer(const Call& call) {
+[[gnu::hot]] Result rnn_layer(const Call& call) {
   const Recurrence layer = {.tokens = rows_of(call.left()),
                             .first_tokens = rows_of(call[3].tensor()),
                             .input = {call.right().numel(), call.needs_gradient(1)},

@@ -20,6 +20,7 @@ using c10::DispatchKey;
 using Registrations = std::vector<c10::RegistrationHandleRAII>;
 
 constinit std::atomic<bool> operators_changed = true;
+constinit std::atomic<bool> is_updating = false;
 
 // It is called under the dispatcher's lock, and before the operator has kernels, so it cannot tap anything itself.
 struct Listener : c10::OpRegistrationListener {
@@ -126,7 +127,7 @@ class Installer {
       listener_ = dispatcher.addRegistrationListener(std::make_unique<Listener>());
       for (const Lookout& lookout : lookouts()) post(lookout);
     }
-    is_current_ = false;
+    is_updating = true;
     operators_changed = false;
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       if (const auto op = dispatcher.findSchema(name)) {
@@ -135,15 +136,13 @@ class Installer {
         tapped_.erase(name);  // its library is gone, and the name may be given to another operator
       }
     }
-    is_current_ = true;
+    is_updating = false;
   }
 
   void post(const Lookout& lookout) {
     if (tapped_.contains(lookout.op)) return;
     tapped_[lookout.op].registrations = tap(*c10::Dispatcher::singleton().findSchema(lookout.op), lookout.kernel);
   }
-
-  bool is_current() const { return !operators_changed && is_current_; }
 
   void set_formula(const std::string& name, JobFormula formula) {
     const std::vector<c10::OperatorHandle> overloads = overloads_of(name);
@@ -216,7 +215,6 @@ class Installer {
   std::set<std::string> heavy_;
   std::optional<c10::RegistrationHandleRAII> listener_;
   std::unordered_map<c10::OperatorName, Tapped> tapped_;
-  std::atomic<bool> is_current_ = false;
 
   // Kernels point into these, so they only grow.
   std::deque<Operator> operators_;
@@ -226,11 +224,14 @@ class Installer {
 
 }  // namespace
 
-void install() {
+[[gnu::hot]] void install() {
+  const auto is_current = [] { return !operators_changed && !is_updating; };
+  if (is_current()) [[likely]] {
+    return;
+  }
   auto& installer = immortal<Installer>();
-  if (installer.is_current()) return;
   const auto lock = lock_shared_state();
-  if (!installer.is_current()) installer.update();
+  if (!is_current()) installer.update();
 }
 
 void watch_conversions() {

@@ -13,7 +13,7 @@ WideCount Account::sum_before(std::uint32_t step, Column column) const {
          (line.step.get() != step ? line.open[i].get() : 0);
 }
 
-void Account::Line::turn_to(std::uint32_t later_step) {
+[[gnu::hot]] void Account::Line::turn_to(std::uint32_t later_step) {
 #pragma GCC unroll 3
   for (std::size_t i = 0; i < kColumnsALine; ++i) {
     const std::int64_t finished = open[i].get();

@@ -162,7 +162,7 @@ inline void Ledger::add(const Entry& entry) {
   const auto add = [&, step = standing_.step.get()](Column to, std::int64_t amount) { account->add(step, to, amount); };
   post(entry, column, add);
   if (entry.phase == Phase::forward) add(kRows, entry.rows);
-  if (entry.owner.relation == Relation::attention && (column == kForward || column == kBackward)) {
+  if (entry.owner.relation == Relation::attention && (column == kForward || column == kBackward)) [[unlikely]] {
     add(column == kForward ? kAttention : kAttentionBackward, entry.flops);
   }
 }

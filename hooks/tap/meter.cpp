@@ -53,13 +53,13 @@ void Meter::bind(const std::vector<NamedWeight>& weights, std::function<bool(con
   tap::audience().bind(*book_, std::move(binding));
 }
 
-Tally Meter::take() { return book_->take(); }
+[[gnu::hot]] Tally Meter::take() { return book_->take(); }
 
-std::int64_t Meter::no_grad_withdrawn() const { return book_->no_grad_withdrawn(); }
+[[gnu::hot]] std::int64_t Meter::no_grad_withdrawn() const { return book_->no_grad_withdrawn(); }
 
 void Meter::set_paused(bool paused) { book_->set_paused(paused); }
 
-void Meter::close_step() {
+[[gnu::hot]] void Meter::close_step() {
   book_->close_step();
   tap::Notes::count_step();
   tap::install();  // a library of operators may have been loaded in this step

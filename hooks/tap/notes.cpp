@@ -71,7 +71,7 @@ std::optional<Note> Notes::nearest(std::uint64_t sequence) {
   return note;
 }
 
-Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
+[[gnu::hot]] Notes::Slot* Notes::first_from(std::uint64_t sequence, std::uint64_t& hint) {
   const std::uint64_t count = count_.load(std::memory_order_acquire);
   Ring& ring = *ring_.load(std::memory_order_acquire);
   std::uint64_t low = ring.oldest(count);

@@ -67,7 +67,7 @@ Recorder::~Recorder() {
 
 // The job's operators push this code out of the cache, and one straight stretch comes back faster than many. So it is
 // flattened, and what is rare is marked or kept out of line.
-[[gnu::flatten]] void Recorder::record(Call& call) noexcept {
+[[gnu::hot, gnu::flatten]] void Recorder::record(Call& call) noexcept {
   try {
     if (call.has_operands() && !is_sparse(call)) [[likely]] {
       const bool grad_mode = visit_.grad_mode();
@@ -194,7 +194,7 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
   return true;
 }
 
-[[gnu::noinline]] Recorder::Operand Recorder::find_weight(const Call& call) {
+[[gnu::hot, gnu::noinline]] Recorder::Operand Recorder::find_weight(const Call& call) {
   if (!notice.tracing.get()) return {};
   if (const WeightId weight = weights.find(call.right())) return {weight, false};
   if (const WeightId weight = weights.find(call.left())) return {weight, true};

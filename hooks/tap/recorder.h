@@ -41,9 +41,9 @@ class alignas(kCacheLine) Recorder {
 
   /// What has no known cost is booked as uncounted.
   void record(Call& call) noexcept;
-  /// In plain_product.h. False if the product of these dense matrices is left for record().
-  inline bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result,
-                              bool on_cuda) noexcept;
+  /// For two dense matrices. False if their product is left for record().
+  bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result,
+                       bool on_cuda) noexcept;
   void record_uncounted(const std::string& op) noexcept;
 
   /// Says which module and shapes a failed call had.

@@ -42,7 +42,7 @@
 #endif
 
 #include "hooks/tap/kernels.h"
-#include "hooks/tap/plain_product.h"
+#include "hooks/tap/recorder.h"
 
 namespace apex_hooks::tap {
 namespace {

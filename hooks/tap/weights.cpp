@@ -158,7 +158,7 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight) {
   marked[begin] = {.end = end, .weight = weight};
 }
 
-WeightId WeightFinder::find(const at::Tensor& tensor) {
+[[gnu::hot]] WeightId WeightFinder::find(const at::Tensor& tensor) {
   const std::uint32_t edition = registry_edition.load(std::memory_order_acquire);
   if (const std::uint32_t stamp = stamps[bucket_of(storage_of(tensor))].get(); stamp != 0) {
     const Place place = place_of(tensor);

@@ -86,7 +86,7 @@ void LiveRun::bind(Binding binding, const std::vector<NamedWeight>& weights, std
   if (recorder_->clock().is_drained()) recorder_->clock().move_to(std::move(device));
 }
 
-void LiveRun::step(const StepInput& input) {
+[[gnu::hot]] void LiveRun::step(const StepInput& input) {
   safely([&] {
     if (!recorder_->end_step(input)) return;
     // Fast steps are completed many at a time: training leaves this code cold, and only the first pays for that.

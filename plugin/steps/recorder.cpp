@@ -60,7 +60,7 @@ void Recorder::close(StepClock::Label label) {
 }
 
 // Gives the work since the last call to the step or pause that had it, and notes who has what comes next.
-void Recorder::book_work() {
+[[gnu::hot]] void Recorder::book_work() {
   const Tally tally = meter_.take();
   Flops flops;
   for (const Flops& part : tally) flops += part;
@@ -123,7 +123,7 @@ std::string Recorder::describe_hang() const {
   return fmt::format("no step for {} s: rank {} is in step {}, {}", options_.hang_timeout, rank_, step_, whereabouts());
 }
 
-bool Recorder::end_step(const StepInput& input) {
+[[gnu::hot]] bool Recorder::end_step(const StepInput& input) {
   book_work();
   meter_.close_step();
   const bool device_is_free = clock_.end_step();
@@ -143,7 +143,7 @@ bool Recorder::end_step(const StepInput& input) {
   return true;
 }
 
-void Recorder::look_for_replaced_weight() {
+[[gnu::hot]] void Recorder::look_for_replaced_weight() {
   if (binding_.weights.empty()) return;
   const auto& [name, view] = binding_.weights[next_weight_++ % binding_.weights.size()];
   if (view.was_replaced()) [[unlikely]] {

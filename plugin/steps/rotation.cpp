@@ -53,7 +53,7 @@ std::optional<std::int64_t> Rotation::steps() const {
   return arcs_.empty() ? std::nullopt : std::optional(arcs_.back().end * steps_a_turn_);
 }
 
-std::optional<Rotation::Slice> Rotation::slice_for(std::int64_t step) const {
+[[gnu::hot]] std::optional<Rotation::Slice> Rotation::slice_for(std::int64_t step) const {
   if (arcs_.empty() || step % steps_a_turn_ != 0) return std::nullopt;
   const std::int64_t turns = arcs_.back().end;
   const std::int64_t turn = step / steps_a_turn_ % turns * stride_ % turns;

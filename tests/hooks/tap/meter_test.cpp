@@ -62,6 +62,53 @@ TEST(CountFlops, TorchScript) {
   }
 }
 
+// With one meter and gradients on, products take the short way, which remembers each weight.
+TEST(Meter, ProductsGoToWhatTheirOperandIsAtTheTime) {
+  EXPECT_TRUE(rc::check([] {
+    const Tensor weights[] = {trained({16, 16}), trained({16, 16})};
+    const std::string names[] = {"a", "b"};
+    std::string bound[2];
+    std::string marked[2];
+    Calls expected;
+    Meter meter;
+    enum Action : std::uint8_t { kBind, kMark, kCloseStep, kTrain };
+    const auto coin = rc::gen::element(0, 1);
+    const auto action = rc::gen::element(kBind, kMark, kCloseStep, kTrain, kTrain, kTrain);
+    meter.bind({}, {}, false);
+    for (const auto& [what, weight, name] :
+         *rc::gen::container<std::vector<std::tuple<Action, int, int>>>(rc::gen::tuple(action, coin, coin))) {
+      if (what == kBind) {
+        meter.bind({{names[name], &weights[weight]}}, {}, false);
+        bound[weight] = names[name];
+        bound[1 - weight] = "";
+      } else if (what == kMark) {
+        mark_copy(weights[weight], marked[weight] = "copy of " + names[name]);
+      } else if (what == kCloseStep) {
+        meter.close_step();
+      } else {
+        linear(input(), weights[weight]).sum().backward();
+        RC_ASSERT(total(meter.take()) == kStep);
+        ++expected[marked[weight].empty() ? bound[weight] : marked[weight]];
+      }
+    }
+    meter.close_step();
+    Calls reported;
+    for (const WeightWork& work : meter.by_weight()) {
+      const std::int64_t calls = reported[work.name] = static_cast<std::int64_t>(work.flops.forward) / kLayer;
+      RC_ASSERT(work.flops.backward == 2 * kLayer * calls);
+      RC_ASSERT(work.rows == (work.name.empty() ? 0 : 4 * calls));
+    }
+    RC_ASSERT(reported == expected);
+  }));
+}
+
+TEST(Meter, AnUncountedOperatorIsActivity) {
+  const Meter meter;
+  const std::uint64_t before = meter.activity();
+  torch::fft::rfft(randn({8}));
+  EXPECT_NE(meter.activity(), before);
+}
+
 TEST(Threads, AreCountedAfterTheyExit) {
   const Flops flops = flops_of([] {
     for (int round = 0; round < 3; ++round) {
