@@ -27,7 +27,7 @@ from pathlib import Path
 from typing import TextIO
 
 TURN_SECONDS = 0.05
-TURNS_A_BLOCK = 8  # a block lasts the sinks' period, so that each holds its share of their work
+TURNS_A_BLOCK = 10  # a block lasts the sinks' period, so that each holds its share of their work
 BLOCKS = 3
 WARM_UP_STEPS = 20
 UNWATCHED = "unwatched"

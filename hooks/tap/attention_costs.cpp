@@ -24,8 +24,8 @@ enum class Order : std::uint8_t { heads_first, sequence_first };
 // Backward has dV = P' dO and dP = dO V', which are as wide as the values, and dQ = dS K and dK = dS' Q, which are as
 // wide as the keys. The scores that fused kernels compute again are not counted.
 std::int64_t flops_per_pair(const Call& call) {
-  const std::int64_t key = C10_LIKELY(call.heads.key != 0) ? call.heads.key : call[kQuery].tensor().size(-1);
-  const std::int64_t value = C10_LIKELY(call.heads.value != 0) ? call.heads.value : call[kValue].tensor().size(-1);
+  const std::int64_t key = call.heads.key != 0 ? call.heads.key : call[kQuery].tensor().size(-1);
+  const std::int64_t value = call.heads.value != 0 ? call.heads.value : call[kValue].tensor().size(-1);
   if (!call.op.formula->is_backward) return 2 * (key + value);
   const int to_query = call.needs_gradient(0) ? 1 : 0;
   const int to_key = call.needs_gradient(1) ? 1 : 0;

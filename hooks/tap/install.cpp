@@ -43,10 +43,11 @@ std::vector<DispatchKey> keys_for(const c10::OperatorHandle& op) {
   return keys;
 }
 
-Registrations tap(const c10::OperatorHandle& op, const c10::KernelFunction& kernel) {
+Registrations tap(const c10::OperatorHandle& op, const c10::KernelFunction& kernel, bool on_cpu = true) {
   Registrations registrations;
   if (op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) return registrations;
   for (const DispatchKey key : keys_for(op)) {
+    if (key == DispatchKey::AutogradCPU && !on_cpu) continue;
     registrations.push_back(c10::Dispatcher::singleton().registerImpl(op.operator_name(), key, kernel, std::nullopt,
                                                                       nullptr, "apex-hooks"));
   }
@@ -141,7 +142,8 @@ class Installer {
 
   void post(const Lookout& lookout) {
     if (tapped_.contains(lookout.op)) return;
-    tapped_[lookout.op].registrations = tap(*c10::Dispatcher::singleton().findSchema(lookout.op), lookout.kernel);
+    tapped_[lookout.op].registrations =
+        tap(*c10::Dispatcher::singleton().findSchema(lookout.op), lookout.kernel, lookout.is_needed_on_cpu);
   }
 
   void set_formula(const std::string& name, JobFormula formula) {

@@ -34,6 +34,7 @@ c10::KernelFunction boxed_kernel(const Operator& op);
 struct Lookout {
   c10::OperatorName op;
   c10::KernelFunction kernel;
+  bool is_needed_on_cpu = true;
 };
 std::vector<Lookout> lookouts();
 Lookout conversion_lookout();

@@ -80,8 +80,9 @@ Lookout attention_lookout(Result (* /*call*/)(const at::Tensor&, const at::Tenso
 std::vector<Lookout> lookouts() {
   using Attention = ops::scaled_dot_product_attention;
   using Math = ops::_scaled_dot_product_attention_math;
-  return {attention_lookout<Attention>(&Attention::call), attention_lookout<Math>(&Math::call),
-          lookout<ops::_softmax, &softmax>()};
+  Lookout any_kernel = attention_lookout<Attention>(&Attention::call);
+  any_kernel.is_needed_on_cpu = false;  // there no heads are padded, and plain matmuls come through Math
+  return {any_kernel, attention_lookout<Math>(&Math::call), lookout<ops::_softmax, &softmax>()};
 }
 
 Lookout conversion_lookout() { return lookout<ops::copy_, &copy>(); }

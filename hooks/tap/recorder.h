@@ -41,7 +41,7 @@ class alignas(kCacheLine) Recorder {
 
   /// What has no known cost is booked as uncounted.
   void record(Call& call) noexcept;
-  /// For two dense matrices. False if their product is left for record().
+  /// For two dense matrices, in plain_product.h. False if their product is left for record().
   bool record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result,
                        bool on_cuda) noexcept;
   void record_uncounted(const std::string& op) noexcept;

@@ -42,7 +42,7 @@
 #endif
 
 #include "hooks/tap/kernels.h"
-#include "hooks/tap/recorder.h"
+#include "hooks/tap/plain_product.h"
 
 namespace apex_hooks::tap {
 namespace {
@@ -94,6 +94,11 @@ struct Kernel<Op, Result(Arguments...)> {
     }
   }
 
+  // Too much code for every operator, but most calls are of two.
+  [[gnu::hot, gnu::flatten]] static Result run_in_one_piece(c10::DispatchKeySet keys, Arguments... arguments) {
+    return run(keys, arguments...);
+  }
+
   [[gnu::always_inline]] static void record(Recorder& recorder, c10::DispatchKeySet keys, const at::Tensor& result,
                                             const Arguments&... arguments) {
     const Argument views[] = {Argument(arguments)...};
@@ -109,7 +114,11 @@ struct Kernel<Op, Result(Arguments...)> {
   static std::optional<c10::KernelFunction> if_named(const c10::OperatorName& name, const Operator& counted) {
     if (name.name != Op::name || name.overload_name != Op::overload_name) return std::nullopt;
     op = &counted;
-    return c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(run));
+    if constexpr (kLeftMatrix<Op>) {
+      return c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(run_in_one_piece));
+    } else {
+      return c10::KernelFunction::makeFromUnboxedFunction(TORCH_FN(run));
+    }
   }
 };
 

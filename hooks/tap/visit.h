@@ -86,11 +86,14 @@ class Visit {
 };
 
 inline bool Visit::follow() {
-  const int task = torch::autograd::get_current_graph_task_id();
-  if (task < 0) return false;
   const Node* const node = torch::autograd::get_current_node().get();  // the engine holds it while it runs
   if (node == nullptr) return false;
-  if (node == node_ && task == task_ && node->sequence_nr() == sequence_) return true;
+  const bool is_same_node = node == node_ && node->sequence_nr() == sequence_;
+  // Only phase_of() keeps what must start afresh if another backward runs the same node.
+  if (is_same_node && is_new_ && is_plain()) return true;
+  const int task = torch::autograd::get_current_graph_task_id();
+  if (C10_UNLIKELY(task < 0)) return false;
+  if (C10_UNLIKELY(is_same_node && task == task_)) return true;
 
   if (task != task_) [[unlikely]] {
     keeps_graph_ = torch::autograd::get_current_graph_task_keep_graph();

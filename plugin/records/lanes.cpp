@@ -19,7 +19,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Lock = std::unique_lock<std::mutex>;
 
-using Round = std::chrono::duration<std::int64_t, std::ratio<2, 5>>;  // all wake together, on one timer interrupt
+using Round = std::chrono::duration<std::int64_t, std::ratio<1, 2>>;  // all wake together, on one timer interrupt
 constexpr std::size_t kPagesToWake = 4;                               // faster steps are not left to pile up
 constexpr std::chrono::seconds kStuck(10);
 constexpr std::chrono::seconds kClosingTime(1);

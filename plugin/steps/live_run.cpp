@@ -11,7 +11,7 @@ namespace apex_hooks {
 namespace {
 
 constexpr double kSecondsBetweenExchanges = 0.1;
-constexpr std::int64_t kMostStepsAtATime = 64;
+constexpr std::int64_t kMostStepsAtATime = 128;
 constexpr const char* kStartup = "startup";
 
 }  // namespace
@@ -90,8 +90,9 @@ void LiveRun::bind(Binding binding, const std::vector<NamedWeight>& weights, std
   safely([&] {
     if (!recorder_->end_step(input)) return;
     // Fast steps are completed many at a time: training leaves this code cold, and only the first pays for that.
-    const bool is_due = now() >= next_exchange_;
-    if (!is_due && recorder_->step() % kMostStepsAtATime != 0) return;
+    const bool is_due = now() >= next_exchange_ && (recorder_->has_sample_to_emit() || relay_.has_news());
+    if (!is_due && ++steps_waiting_ < kMostStepsAtATime) return;
+    steps_waiting_ = 0;
     recorder_->poll();
     if (is_due ? relay_.has_news() : relay_.is_piling_up()) exchange();
   });

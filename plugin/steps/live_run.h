@@ -61,6 +61,7 @@ class LiveRun {
   Relay relay_;
   std::optional<Recorder> recorder_;  // empty once finished
   double next_exchange_ = 0;
+  std::int64_t steps_waiting_ = 0;
   std::set<std::string> warnings_;
   std::jthread watchdog_;
 };

@@ -163,6 +163,10 @@ void Recorder::take_imprint(const Rotation::Slice& slice, Ended& ended) {
   if (read != WeightView::Read::impossible) ended.imprint = std::move(imprint);
 }
 
+bool Recorder::has_sample_to_emit() const {
+  return !ended_.empty() && ended_.back().step % options_.every < std::ssize(ended_);
+}
+
 bool Recorder::poll() {
   auto next = ended_.begin();
   const auto drop_completed = c10::make_scope_exit([&] { ended_.erase(ended_.begin(), next); });

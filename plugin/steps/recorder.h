@@ -63,6 +63,9 @@ class Recorder {
 
   const std::optional<Sighting>& latest_sighting() const { return latest_sighting_; }
 
+  /// Whether a step that ends a sample is waiting for poll().
+  bool has_sample_to_emit() const;
+
   /// Emits what the device has finished. True if nothing is left.
   bool poll();
 

@@ -1,14 +1,16 @@
 // A short way for most of what training runs: a dense matrix times a weight, and the gradients of that.
 //
-// The job's operators push it out of the cache between calls, and jumps in cold code are slow. So it is one straight
-// stretch, which leaves all that is unusual to Recorder::record().
+// The job's operators push it out of the cache between calls, and jumps in cold code are slow. So it is inlined into
+// its kernels as one straight stretch, and leaves all that is unusual to Recorder::record().
+#pragma once
+
 #include "hooks/tap/costs.h"
 #include "hooks/tap/recorder.h"
 
 namespace apex_hooks::tap {
 
-[[gnu::hot, gnu::flatten]] bool Recorder::record_if_plain(const at::Tensor& left, const at::Tensor& right,
-                                                          const at::Tensor& result, bool on_cuda) noexcept {
+inline bool Recorder::record_if_plain(const at::Tensor& left, const at::Tensor& right, const at::Tensor& result,
+                                      bool on_cuda) noexcept {
   Ledger* const ledger = outlet.sole_ledger();
   if (C10_UNLIKELY(ledger == nullptr || attention != nullptr || compiled != nullptr)) return false;
   try {
