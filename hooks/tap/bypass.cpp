@@ -40,4 +40,9 @@ Uncounting::Uncounting() : before_(std::exchange(Recorder::of_this_thread().insi
 
 Uncounting::~Uncounting() { Recorder::of_this_thread().inside_operator = before_; }
 
+Rerun::Rerun()
+    : before_(std::exchange(Recorder::of_this_thread().rerun_by(), torch::autograd::get_current_node().get())) {}
+
+Rerun::~Rerun() { Recorder::of_this_thread().rerun_by() = before_; }
+
 }  // namespace apex_hooks::tap

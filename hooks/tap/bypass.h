@@ -1,4 +1,4 @@
-// For code that runs a compiler, and knows what the tap cannot see of its work.
+// For code that knows what the tap cannot see, such as what a compiler or a checkpoint is doing.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,10 @@
 
 namespace at {
 class Tensor;
+}
+
+namespace torch::autograd {
+struct Node;
 }
 
 namespace apex_hooks::tap {
@@ -31,6 +35,18 @@ class Uncounting {
 
  private:
   bool before_;
+};
+
+/// While it lives, all that the running autograd node does itself is recompute, also with gradients off.
+class Rerun {
+ public:
+  Rerun();
+  ~Rerun();
+  Rerun(const Rerun&) = delete;
+  Rerun& operator=(const Rerun&) = delete;
+
+ private:
+  const torch::autograd::Node* before_;
 };
 
 }  // namespace apex_hooks::tap

@@ -78,7 +78,7 @@ Recorder::~Recorder() {
       const Note* note = nullptr;
       if (visit_.follow()) {
         if (call.op.formula->is_backward) call.node = visit_.builtin_node();
-        phase = visit_.is_plain() ? Phase::backward : visit_.phase_of(call);
+        phase = compiled == nullptr && visit_.is_plain() ? Phase::backward : visit_.phase_of(call);
         note = visit_.note();
         if (compiled != nullptr && compiled->is_forward_work()) phase = Phase::recompute;
       }

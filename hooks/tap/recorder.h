@@ -52,6 +52,8 @@ class alignas(kCacheLine) Recorder {
   /// Changes with each operator that is recorded.
   std::uint64_t calls() const { return calls_; }
 
+  const Node*& rerun_by() { return visit_.rerun_by; }
+
   bool inside_operator = false;
   OpenAttention* attention = nullptr;
   CompiledRun* compiled = nullptr;

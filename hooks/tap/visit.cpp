@@ -35,7 +35,7 @@ void Visit::enter(const Call& call) {
 }
 
 bool Visit::runs_forward_again() const {
-  if (is_checkpoint_ && saved_tensor_hooks() >= hooks_at_start_) return true;
+  if (node_ == rerun_by || (is_checkpoint_ && saved_tensor_hooks() >= hooks_at_start_)) return true;
   if (!grad_mode()) return in_python_function_forward() && saved_tensor_hooks() > 0;
   // Gradients are also on in a backward that creates a graph. That keeps the old graph, except under functorch.
   const bool is_derivative = has_note_ && !read_.note.tentative;

@@ -27,7 +27,9 @@ class Visit {
   Phase phase_of(const Call& call);
 
   /// Whether this is an ATen operator's own derivative in an ordinary backward, where every product is a gradient.
-  bool is_plain() const { return has_note_ && !read_.note.tentative && !grad_mode() && !in_python_function_forward(); }
+  bool is_plain() const {
+    return has_note_ && !read_.note.tentative && !grad_mode() && !in_python_function_forward() && node_ != rerun_by;
+  }
 
   /// The node, if it is the derivative of an ATen operator.
   const Node* builtin_node() {
@@ -53,6 +55,9 @@ class Visit {
 
   /// True once in a visit.
   bool starts_recompute() { return !std::exchange(recomputing_, true); }
+
+  /// The node that is known to be running forward work again, if any.
+  const Node* rerun_by = nullptr;
 
  private:
   [[gnu::cold]] void open_notes_of(std::uint64_t thread);

@@ -29,7 +29,7 @@ class Publisher {
   /// Does not wait for a sink that is stuck: call flush() first.
   ~Publisher();
 
-  /// From any thread. Never waits and never throws. Sinks see it within 400 ms.
+  /// From any thread. Never waits and never throws. Sinks see it within 500 ms.
   void publish(Record&& record);
   void publish(const Record& record) { publish(Record(record)); }
 

@@ -31,7 +31,7 @@ class Graph:
         trains = not compiled.fx_kwargs.get("is_inference")
         self.for_tap = for_tap(text, trains)
         unwatched = [part for name, part in text.parts.items() if not watch_part(compiled, name, part, trains)]
-        runs_forward_work = any(not call.has_gradient for part in unwatched for call in part.calls)
+        runs_forward_work = any(part.has_forward_work() for part in unwatched)
         self.has_hidden_recompute = runs_forward_work and compiled.fx_kwargs.get("is_backward")
         self.is_replayed = compiled.cudagraph_info is not None
         self.first_runs: dict[tuple[int, ...], tuple[_core.GraphFlops, int]] = {}

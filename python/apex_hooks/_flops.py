@@ -7,7 +7,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from . import _compiled, _core
+from . import _checkpoints, _compiled, _core
 from ._model import local
 
 
@@ -66,6 +66,7 @@ class FlopCount:
 @contextmanager
 def count_flops() -> Iterator[FlopCount]:
     """Counts what the whole process runs inside the block, on any thread."""
+    _checkpoints.watch()
     _compiled.watch()
     count = FlopCount()
     try:

@@ -59,6 +59,9 @@ class Reading:
     # Branches and loop bodies, which run any number of times, by their names in the generated code.
     parts: dict[str, "Reading"] = field(default_factory=dict)
 
+    def has_forward_work(self) -> bool:
+        return bool(self.forward_job_calls) or not all(call.has_gradient for call in self.calls)
+
 
 class Function:
     """The graph itself, or one of its regions."""

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from . import _compiled, _core
+from . import _checkpoints, _compiled, _core
 from ._layout import Layout, reshard
 from ._model import Experts, Holdings, Model, Optimizers, ParameterCounts, local, watch_modules
 from ._ranks import connect, mark_gathered_weights, own_loss
@@ -200,6 +200,7 @@ def attach(
         settings.add_callback(reading_json(callback))
 
     if settings.enabled:
+        _checkpoints.watch()
         _compiled.watch()
         reshard(model)
     has_ranks = settings.enabled and not settings.alone

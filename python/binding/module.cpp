@@ -175,6 +175,7 @@ void bind_flops(py::module_& module) {
            [](bool causal, std::int64_t window) { return Scope::of<AttentionMask>(Mask{causal, window}); })
       .def("work_scope", [](bool split) { return Scope::of<WorkScope>(split ? Work::split : Work::replicated); })
       .def("uncounting", [] { return Scope::of<tap::Uncounting>(); })
+      .def("rerun", [] { return Scope::of<tap::Rerun>(); })
       .def("compiled_run",
            [](const Graph& graph, const std::vector<at::Tensor>& copied) {
              return Scope::of<tap::CompiledRun>(graph, copied);

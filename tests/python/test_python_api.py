@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import itertools
 import random
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import torch
 from apex_hooks import CheckError, ParameterCounts
 from torch import nn
 from torch.fx.immutable_collections import immutable_dict, immutable_list
+from torch.utils.checkpoint import checkpoint
 
 LAYER = 2 * 4 * 16 * 16
 
@@ -288,3 +290,24 @@ def test_another_torch_is_refused_plainly(tmp_path):
     (tmp_path / "torch.py").write_text("__version__ = '1.0'")
     result = subprocess.run([sys.executable, "-c", "import apex_hooks"], cwd=tmp_path, capture_output=True, text=True)
     assert f"built against torch {torch.__version__}, but torch 1.0 is installed" in result.stderr
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("order", list(itertools.permutations(["teacher", "first", "second"])))
+def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
+    layers = {name: torch.nn.Linear(16, 16, bias=False) for name in order}
+
+    def block(x):
+        for name in order:
+            with torch.set_grad_enabled(name != "teacher"):
+                output = layers[name](x)
+            x = x * output
+        return x
+
+    with apex_hooks.count_flops() as flops:
+        x = torch.ones(8, 16, requires_grad=True)
+        for _ in range(2):
+            x = checkpoint(block, x, use_reentrant=reentrant)
+        x.sum().backward()
+    layer = 2 * 8 * 16 * 16
+    assert (flops.forward, flops.backward, flops.recompute) == (6 * layer, 8 * layer, 6 * layer)
