@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, SupportsFloat, SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsFloat, SupportsInt
 
 import torch
 import torch.distributed as dist
@@ -57,7 +57,7 @@ class Hooks:
         self._model: Model = model if self._enabled else {}
         self._holdings = Holdings()
         self._attachment = _core.Attachment(self._holdings.contents(self._model, experts, optimizer), options, layout)
-        self._step = self._attachment.step_function()
+        self._address = self._attachment.address()
         self._parameters = ParameterCounts(*self._attachment.parameters())
         self._marks: list[RemovableHandle] = mark_gathered_weights(self._model)
         self._watched = watch_modules(self._model, self._attachment.forget)
@@ -99,19 +99,18 @@ class Hooks:
 
     # These never wait for another rank.
 
-    def step(
-        self,
-        *,
-        tokens: SupportsInt | None = None,
-        samples: SupportsInt | None = None,
-        loss: Tensor | SupportsFloat | None = None,
-    ) -> None:
-        """Closes a step. `tokens` and `samples` are what this rank processed."""
-        self._step(
-            None if tokens is None else int(tokens),
-            None if samples is None else int(samples),
-            loss if loss is None or type(loss) is Tensor else own_loss(loss),
-        )
+    _own_loss = staticmethod(own_loss)
+
+    if TYPE_CHECKING:  # the method itself is native
+
+        def step(
+            self,
+            *,
+            tokens: SupportsInt | None = None,
+            samples: SupportsInt | None = None,
+            loss: Tensor | SupportsFloat | None = None,
+        ) -> None:
+            """Closes a step. `tokens` and `samples` are what this rank processed."""
 
     def log(self, name: str, value: SupportsFloat) -> None:
         """Adds a figure of the job's own, such as its learning rate, to the open step."""
@@ -161,6 +160,9 @@ class Hooks:
         end(self._attachment, patience)
         self._use({})
         self._enabled, self._holdings = False, Holdings()
+
+
+Hooks.step = _core.Attachment.step_method(Hooks)  # type: ignore[method-assign]
 
 
 def attach(

@@ -204,7 +204,8 @@ void bind_hooks(py::module_& module) {
            })
       .def("rebind", [](Attachment& it, const Contents& contents) { it.collectively(contents, &Hooks::rebind); })
       .def("forget", &Attachment::forget)
-      .def("step_function", step_function)
+      .def("address", [](Attachment& it) { return py::capsule(&it); })
+      .def_static("step_method", step_method)
       .def("log", [](Attachment& it, Text name, double value) { it.hooks().log(name, value); })
       .def("missed", [](Attachment& it, Text what) { it.hooks().missed(what); })
       .def("expect", [](Attachment& it, Text name, const at::Tensor& tensor, Text pattern, const py::object& dtype,

@@ -3,6 +3,7 @@
 import copy
 import gc
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -311,3 +312,19 @@ def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
         x.sum().backward()
     layer = 2 * 8 * 16 * 16
     assert (flops.forward, flops.backward, flops.recompute) == (6 * layer, 8 * layer, 6 * layer)
+
+
+def test_step_takes_its_keywords_however_they_are_spelt_and_refuses_others(tmp_path, records):
+    with apex_hooks.attach(torch.nn.Linear(2, 2), log=tmp_path / "run.jsonl", peak_tflops=1, quiet=True) as hooks:
+        with pytest.raises(TypeError, match="only the keywords"):
+            hooks.step(4)
+        with pytest.raises(TypeError, match="'token'"):
+            hooks.step(token=4)
+        with pytest.raises(ValueError, match="many"):
+            hooks.step(tokens="many")
+        with pytest.raises(OverflowError):
+            hooks.step(samples=2**70)
+        with pytest.raises(TypeError, match="list"):
+            hooks.step(loss=[1])
+        hooks.step(**json.loads('{"loss": 2, "samples": 3.0, "tokens": 5}'))
+    assert [(step["tokens"], step["samples"], step["loss"]) for step in records("step")] == [(5, 3, 2)]
