@@ -71,6 +71,7 @@ struct Kernel<Op, Result(Arguments...)> {
   // Not a functor's member: a thread that reads the dispatch table while it is written may get the old functor.
   static inline const Operator* op = nullptr;
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is the operator's
   [[gnu::always_inline]] static Result run(c10::DispatchKeySet keys, Arguments... arguments) {
     Recorder* const recorder = has_own_work(keys) ? Recorder::if_counting() : nullptr;
     if (C10_UNLIKELY(recorder == nullptr)) return pass_on<Op>(keys, arguments...);
