@@ -97,20 +97,18 @@ Parcel Relay::merge_complete() {
   Parcel parcel;
   if (!tree_.is_root()) parcel.samples.reserve(own_->backlog.size());
   while (const auto boundary = next_boundary()) {
-    // Samples are large, so they are joined where they lie.
-    Backlog* first = nullptr;
+    std::optional<Sample> merged;
     for (auto& [rank, source] : sources_) {
       if (source.backlog.empty()) continue;
-      if (first == nullptr) {
-        first = &source.backlog;
+      Sample& part = source.backlog.gather_through(*boundary);
+      if (merged) {
+        merged->join(part);
       } else {
-        first->gather_through(*boundary).join(source.backlog.gather_through(*boundary));
-        source.backlog.pop();
+        merged = std::move(part);
       }
+      source.backlog.pop();
     }
-    Sample merged = std::move(first->gather_through(*boundary));
-    first->pop();
-    tree_.is_root() ? deliver_(merged) : parcel.samples.push_back(std::move(merged));
+    tree_.is_root() ? deliver_(*merged) : parcel.samples.push_back(std::move(*merged));
   }
   return parcel;
 }

@@ -113,12 +113,10 @@ void Outlet::add_uncounted(Name op, std::int64_t calls) {
     ledgers_.push_back(&book->hold_ledger());
     ledgers_.back()->forget_routes();
   }
-  if (ledgers_.size() == 1) sole_ledger_ = ledgers_.front();
 }
 
 void Outlet::release() {
   for (Ledger* ledger : ledgers_) Book::release(*ledger);
-  sole_ledger_ = nullptr;
   ledgers_.clear();
   books_.clear();
 }

@@ -80,7 +80,9 @@ class Outlet {
   void add(const Entry& entry);
 
   /// Where add() would only write to one ledger, as under one attach(), that ledger.
-  Ledger* sole_ledger() const { return edition_ == notice.edition.get() ? sole_ledger_ : nullptr; }
+  Ledger* sole_ledger() const {
+    return edition_ == notice.edition.get() && ledgers_.size() == 1 ? ledgers_.front() : nullptr;
+  }
 
   /// `op` must live for ever.
   void add_uncounted(Name op, std::int64_t calls);
@@ -91,7 +93,6 @@ class Outlet {
   [[gnu::cold]] static void capture(const Entry& entry);
 
   std::uint64_t edition_ = 0;
-  Ledger* sole_ledger_ = nullptr;
   bool capturing_ = false;
   c10::SmallVector<Ledger*, 2> ledgers_;
   std::vector<std::shared_ptr<Book>> books_;  // keep the ledgers alive

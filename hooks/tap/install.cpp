@@ -30,8 +30,9 @@ struct Listener : c10::OpRegistrationListener {
 
 // Where the tap must be to see the operator. One that only calls others is taken apart at the autograd key.
 std::vector<DispatchKey> keys_for(const c10::OperatorHandle& op) {
-  std::vector keys = {DispatchKey::BackendSelect};
   const auto has = [&](DispatchKey key) { return op.hasKernelForDispatchKey(key); };
+  if (has(DispatchKey::BackendSelect)) return {};
+  std::vector keys = {DispatchKey::BackendSelect};
   if (!has(DispatchKey::CompositeImplicitAutograd) || has(DispatchKey::Autograd) ||
       has(DispatchKey::CompositeExplicitAutograd) || has(DispatchKey::CompositeExplicitAutogradNonFunctional)) {
     return keys;
@@ -43,11 +44,11 @@ std::vector<DispatchKey> keys_for(const c10::OperatorHandle& op) {
   return keys;
 }
 
-Registrations tap(const c10::OperatorHandle& op, const c10::KernelFunction& kernel, bool on_cpu = true) {
+Registrations tap(const c10::OperatorHandle& op, const c10::KernelFunction& kernel,
+                  const std::vector<DispatchKey>& keys) {
   Registrations registrations;
-  if (op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) return registrations;
-  for (const DispatchKey key : keys_for(op)) {
-    if (key == DispatchKey::AutogradCPU && !on_cpu) continue;
+  registrations.reserve(keys.size());
+  for (const DispatchKey key : keys) {
     registrations.push_back(c10::Dispatcher::singleton().registerImpl(op.operator_name(), key, kernel, std::nullopt,
                                                                       nullptr, "apex-hooks"));
   }
@@ -142,8 +143,10 @@ class Installer {
 
   void post(const Lookout& lookout) {
     if (tapped_.contains(lookout.op)) return;
-    tapped_[lookout.op].registrations =
-        tap(*c10::Dispatcher::singleton().findSchema(lookout.op), lookout.kernel, lookout.is_needed_on_cpu);
+    const c10::OperatorHandle op = *c10::Dispatcher::singleton().findSchema(lookout.op);
+    std::vector<DispatchKey> keys = keys_for(op);
+    if (!lookout.is_needed_on_cpu) std::erase(keys, DispatchKey::AutogradCPU);
+    tapped_[lookout.op].registrations = tap(op, lookout.kernel, keys);
   }
 
   void set_formula(const std::string& name, JobFormula formula) {
@@ -207,9 +210,9 @@ class Installer {
       // A composite overload, such as matmul.out, only leads to other counted operators.
       const bool only_leads_on = is_composite && !unboxed && !formula->second->is_backward;
       Tapped& tapped = tapped_[name];
-      if (!only_leads_on) tapped.registrations = tap(op, unboxed ? *unboxed : boxed_kernel(counted));
+      if (!only_leads_on) tapped.registrations = tap(op, unboxed ? *unboxed : boxed_kernel(counted), keys_for(op));
     } else if (others_.contains(name) || heavy_.contains(name.name) || may_be_heavy(op.schema())) {
-      tapped_[name] = {tap(op, boxed_kernel(other(op))), is_composite};
+      tapped_[name] = {tap(op, boxed_kernel(other(op)), keys_for(op)), is_composite};
     }
   }
 

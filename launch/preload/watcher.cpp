@@ -118,7 +118,7 @@ class Watcher {
     device_ = optimizers_.device()->identity();
     if (!desk_ && !device_.is_accelerator) cpu_peak_ = peak_of(device_, options_);
     train_on_this_thread();
-    recorder_.emplace(options_, Grid(Layout(), 0, 1), 0, optimizers_.device(), find_mpi_activity(),
+    recorder_.emplace(options_, Grid(Layout(), 0, 1), 0, optimizers_.device(), Peaks(), find_mpi_activity(),
                       [this](Sample sample) { desk_->add(std::move(sample)); });
     counting_since_ = now();
     first_step_is_whole_ = in_time;

@@ -27,9 +27,8 @@ LiveRun::LiveRun(Inspector& inspector, Group& group, const Grid& grid, std::uniq
       relay_(group, [this](const Sample& sample) { attempt([&] { chronicle_.add(sample); }); }) {
   if (mpi_ != nullptr) mpi_->trainer = opening_thread_;
   const Options& options = inspector.options();
-  recorder_.emplace(options, grid, inspector.assembly().rank(), std::move(device), mpi_,
+  recorder_.emplace(options, grid, inspector.assembly().rank(), std::move(device), peaks, mpi_,
                     [this](Sample&& sample) { relay_.add(std::move(sample)); });
-  recorder_->bind({.peaks = peaks});  // other threads may run operators before the model is bound
   if (options.hang_timeout <= 0 || std::ranges::count(options.skip, "hang") > 0) return;
 
   // A pause in which operators still run, such as a long evaluation, is no hang.

@@ -37,14 +37,15 @@ std::function<double()> seconds_blocked_in(const MpiActivity* mpi) {
 
 }  // namespace
 
-Recorder::Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
-                   std::function<void(Sample&&)> emit)
+Recorder::Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, const Peaks& peaks,
+                   MpiActivity* mpi, std::function<void(Sample&&)> emit)
     : options_(options),
       grid_(std::move(grid)),
       rank_(rank),
       mpi_(mpi),
       emit_(std::move(emit)),
       clock_(std::move(device), seconds_blocked_in(mpi)),
+      binding_{.peaks = peaks},  // other threads may run operators before the model is bound
       step_(options.first_step),
       totals_{.first_step = step_, .last_step = step_ - 1, .slowest_rank = rank} {}
 

@@ -30,8 +30,8 @@ struct StepInput {
 class Recorder {
  public:
   /// `emit` gets a sample for every `options.every` steps, once the device has finished them. `mpi` may be null.
-  Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, MpiActivity* mpi,
-           std::function<void(Sample&&)> emit);
+  Recorder(const Options& options, Grid grid, int rank, std::unique_ptr<Device> device, const Peaks& peaks,
+           MpiActivity* mpi, std::function<void(Sample&&)> emit);
 
   Meter& meter() { return meter_; }
   StepClock& clock() { return clock_; }
