@@ -94,9 +94,9 @@ void CompiledRun::find_owner(const Call& call, WeightId weight, bool weight_is_l
     return;
   }
   if (half.uses_weight) {
-    const Entry& booked = other->entry;
-    outlet.add({booked.owner, booked.arithmetic, booked.phase, -booked.flops});
-    outlet.add({entry.owner, booked.arithmetic, booked.phase, booked.flops});
+    outlet.add(other->entry.undone());
+    other->entry.owner = entry.owner;
+    outlet.add(other->entry);
   } else {
     entry.owner = other->entry.owner;
   }

@@ -42,6 +42,8 @@ struct Entry {
   std::int64_t no_grad = 0;
   std::int64_t rows = 0;
   std::int64_t unread_masks = 0;
+
+  Entry undone() const { return {owner, arithmetic, phase, -flops, -masked, -no_grad, -rows, -unread_masks}; }
 };
 
 }  // namespace apex_hooks::tap

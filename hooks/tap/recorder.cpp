@@ -99,6 +99,8 @@ Recorder::~Recorder() {
   }
 }
 
+bool Recorder::trains(bool grad_mode) const { return grad_mode || (compiled != nullptr && compiled->trains()); }
+
 // Work that is run again is under the scopes that it first ran under, unless it opens its own.
 Classing Recorder::apply_scopes(Call& call, Phase phase) {
   call.mask = masks.current().value;
@@ -135,8 +137,9 @@ bool Recorder::record_forward(Call& call, Phase phase, bool grad_mode) {
     entry.owner.relation = Relation::attention;
   }
   if (phase == Phase::recompute) [[unlikely]] {
-    entry.no_grad = -visit_.reclaim_no_grad(phase, entry.flops);
-  } else if (!grad_mode && (compiled == nullptr || !compiled->trains())) {
+    rebook_as_recompute();
+    if (trains(grad_mode)) entry.no_grad = -visit_.reclaim_no_grad(phase, entry.flops);
+  } else if (!trains(grad_mode)) {
     entry.no_grad = entry.flops;
   }
 
@@ -182,7 +185,10 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
   entry.flops = cost->flops - cost->masked;
   entry.masked = cost->masked;
   if (masked.part != 0 && call.op.formula->family == Family::product) move_to_masked(entry, masked);
-  if (note != nullptr && note->tentative) entry.no_grad = -visit_.reclaim_no_grad(Phase::backward, entry.flops);
+  if (note != nullptr && note->tentative) [[unlikely]] {
+    entry.no_grad = -visit_.reclaim_no_grad(Phase::backward, entry.flops);
+    visit_.doubt(entry);
+  }
   if (compiled != nullptr) [[unlikely]] {
     const Operand operand = call.op.formula->family == Family::attention ? Operand{} : find_weight(call);
     compiled->find_owner(call, operand.weight, operand.is_left, entry, outlet);
@@ -192,6 +198,13 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
     leave_note(call, entry, masked, own_sequence(call.left(), call.right(), grad_mode, thread_), grad_mode);
   }
   return true;
+}
+
+[[gnu::noinline]] void Recorder::rebook_as_recompute() {
+  for (const Entry& entry : visit_.take_mistaken()) {
+    outlet.add(entry.undone());
+    outlet.add({entry.owner, entry.arithmetic, Phase::recompute, entry.flops});
+  }
 }
 
 [[gnu::hot, gnu::noinline]] Recorder::Operand Recorder::find_weight(const Call& call) {
@@ -217,10 +230,7 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
     Entry corrected = scores.entry;
     corrected.owner.relation = Relation::attention;
     move_to_masked(corrected, *masked);
-    Entry undone = scores.entry;
-    undone.flops = -undone.flops;
-    undone.no_grad = -undone.no_grad;
-    outlet.add(undone);
+    outlet.add(scores.entry.undone());
     outlet.add(corrected);
     if (notes_ != nullptr) notes_->mark_as_scores(scores.sequence, *masked, corrected.masked);
   });
@@ -239,7 +249,10 @@ bool Recorder::record_backward(Call& call, const Note* note, bool grad_mode) {
 void Recorder::leave_note(const Call& call, const Entry& entry, Share masked, std::uint64_t sequence, bool grad_mode) {
   if (sequence == kNoSequence) return;
   if (notes_ == nullptr) notes_ = Notes::open(thread_);
-  const std::int64_t no_grad = std::max<std::int64_t>(entry.no_grad, 0);
+  std::int64_t no_grad = std::max<std::int64_t>(entry.no_grad, 0);
+  if (entry.phase == Phase::recompute && !trains(grad_mode)) [[unlikely]] {
+    no_grad = visit_.reclaim_no_grad(entry.phase, entry.flops);  // a teacher's, unless a Function's backward claims it
+  }
   if (!notes_->has_room_for(sequence)) {
     if (no_grad != 0) notes_->add_no_grad(no_grad);
     return;

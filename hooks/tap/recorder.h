@@ -72,9 +72,11 @@ class alignas(kCacheLine) Recorder {
   Recorder();
   [[gnu::cold]] static Recorder& start();
 
+  bool trains(bool grad_mode) const;
   Classing apply_scopes(Call& call, Phase phase);
   bool record_forward(Call& call, Phase phase, bool grad_mode);
   bool record_backward(Call& call, const Note* note, bool grad_mode);
+  void rebook_as_recompute();
   Operand find_weight(const Call& call);
   Share recognise_attention(const Call& call, Entry& entry, std::uint64_t sequence);
   void leave_note(const Call& call, const Entry& entry, Share masked, std::uint64_t sequence, bool grad_mode);

@@ -19,18 +19,21 @@ void Visit::open_notes_of(std::uint64_t thread) {
 
 Phase Visit::phase_of(const Call& call) {
   if (std::exchange(is_new_, false)) enter(call);
+  is_checkpoint_ |= starts_like_forward_ && grad_mode() && saved_tensor_hooks() == hooks_at_start_;
   return !call.op.formula->is_backward && runs_forward_again() ? Phase::recompute : Phase::backward;
 }
 
 void Visit::enter(const Call& call) {
-  is_checkpoint_ = recomputing_ = false;
+  starts_like_forward_ = is_checkpoint_ = recomputing_ = false;
+  doubted_.clear();
   surroundings_.reset();
   if (!has_custom_note()) return;
   has_note_ = !is_builtin(*node_);
   if (!has_note_) return;
-  // A checkpoint starts with the operator that its forward started with. Gradients are then on, unless that operator
-  // is inside another Function, whose number the note then has.
-  is_checkpoint_ = signature_of(call) == read_.note.signature && (grad_mode() || read_.note.sequence != sequence_);
+  // A checkpoint starts with the operator that its forward started with, but a derivative may too. It gives itself
+  // away by switching gradients on, or by that operator being inside another Function, whose number the note then has.
+  starts_like_forward_ = signature_of(call) == read_.note.signature;
+  is_checkpoint_ = starts_like_forward_ && read_.note.sequence != sequence_;
   hooks_at_start_ = saved_tensor_hooks();
 }
 
@@ -59,11 +62,22 @@ const Visit::Surroundings& Visit::surroundings() {
 
 std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
   if (!has_custom_note() || read_.no_grad <= 0) return 0;
-  if (phase == Phase::recompute) return is_checkpoint_ || saved_tensor_hooks() == 0 ? flops : 0;
+  if (phase == Phase::recompute)
+    return runs_forward_again() && (is_checkpoint_ || saved_tensor_hooks() == 0) ? flops : 0;
   if (read_.note.sequence != sequence_) return 0;
   const std::int64_t reclaimed = std::min(flops, read_.no_grad);
   read_.no_grad -= reclaimed;
   return reclaimed;
+}
+
+void Visit::doubt(const Entry& entry) {
+  if (starts_like_forward_ && !is_checkpoint_) doubted_.push_back(entry);
+}
+
+std::vector<Entry> Visit::take_mistaken() {
+  if (!is_checkpoint_) return {};
+  for (const Entry& entry : doubted_) read_.no_grad -= entry.no_grad;
+  return std::exchange(doubted_, {});
 }
 
 }  // namespace apex_hooks::tap

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include <ATen/SavedTensorHooks.h>
 #include <c10/core/AutogradState.h>
@@ -53,6 +54,11 @@ class Visit {
   /// Returns how much of `flops` shows that `no_grad` was booked wrongly.
   std::int64_t reclaim_no_grad(Phase phase, std::int64_t flops);
 
+  /// A checkpoint that starts without gradients looks like a derivative until it switches them on. The first keeps
+  /// what was booked as backward until then, and the second hands that back.
+  void doubt(const Entry& entry);
+  std::vector<Entry> take_mistaken();
+
   /// True once in a visit.
   bool starts_recompute() { return !std::exchange(recomputing_, true); }
 
@@ -80,8 +86,10 @@ class Visit {
   Notes::Reader read_;
   bool has_note_ = false;
 
-  bool is_new_ = false;         // what follows is still the last visit's
+  bool is_new_ = false;  // what follows is still the last visit's
+  bool starts_like_forward_ = false;
   bool is_checkpoint_ = false;  // a custom Function that is running its forward again
+  std::vector<Entry> doubted_;
   std::size_t hooks_at_start_ = 0;
   bool recomputing_ = false;
   std::optional<Surroundings> surroundings_;

@@ -300,7 +300,7 @@ def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
 
     def block(x):
         for name in order:
-            with torch.set_grad_enabled(name != "teacher"):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and name != "teacher"):
                 output = layers[name](x)
             x = x * output
         return x
@@ -312,6 +312,7 @@ def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
         x.sum().backward()
     layer = 2 * 8 * 16 * 16
     assert (flops.forward, flops.backward, flops.recompute) == (6 * layer, 8 * layer, 6 * layer)
+    assert flops.no_grad == 2 * layer
 
 
 def test_step_takes_its_keywords_however_they_are_spelt_and_refuses_others(tmp_path, records):

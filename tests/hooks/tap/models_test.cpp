@@ -340,6 +340,34 @@ TEST(Recompute, ATeacherIsNoGradAndACheckpointIsNot) {
             expected);
 }
 
+TEST(Recompute, ATeacherInsideTheBlockIsRunAgainAndStaysNoGrad) {
+  for (const bool keep_graph : {false, true}) {
+    for (int place = 0; place < 3; ++place) {
+      const auto block = [place](Tensor hidden) {
+        for (int layer = 0; layer < 3; ++layer) {
+          const auto teach = [&] {
+            const torch::NoGradGuard no_grad;
+            return two_layers(hidden);
+          };
+          hidden = layer == place ? hidden * teach() : linear(hidden, trained({16, 16}));
+        }
+        return hidden;
+      };
+      const Flops flops = flops_of(
+          [&] { Checkpoint::apply(Checkpoint::apply(trained({4, 16}), block), block).sum().backward({}, keep_graph); });
+      EXPECT_EQ(flops,
+                (Flops{.forward = 8 * kLayer, .backward = 8 * kLayer, .recompute = 8 * kLayer, .no_grad = 4 * kLayer}))
+          << "the teacher is layer " << place << (keep_graph ? ", with the graph kept" : "");
+    }
+  }
+}
+
+TEST(Recompute, AGradientThatLooksLikeItsForwardIsBackward) {
+  const Tensor columns = randn({16, 16}), input = trained({16, 16});
+  const auto step = [&] { return Multiply::apply(input, columns.as_strided({16, 16}, {1, 1})); };
+  EXPECT_EQ(step_of(step), (Flops{.forward = 4 * kLayer, .backward = 8 * kLayer}));
+}
+
 TEST(Recompute, AMaskInsideTheBlockStaysWhereItWas) {
   const auto block = [](const Tensor& input) {
     const Tensor causal = [&] {
