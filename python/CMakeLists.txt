@@ -39,7 +39,7 @@ if(SKBUILD)
   return()
 endif()
 
-foreach(source __init__.py _build.pyi _checkpoints.py _compiled.py _core.pyi _estimate.py _flops.py _graph_text.py
-               _hooks.py _layout.py _model.py _ranks.py _shapes.py _torch_check.py py.typed)
+foreach(source __init__.py _back_ends.py _build.pyi _checkpoints.py _compiled.py _core.pyi _estimate.py _flops.py
+               _graph_text.py _hooks.py _layout.py _model.py _ranks.py _shapes.py _torch_check.py _watch.py py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/apex_hooks/${source} ${package}/${source} SYMBOLIC)
 endforeach()

@@ -13,8 +13,7 @@ from torch.utils import checkpoint
 from . import _core
 
 
-@functools.cache
-def watch() -> None:
+def watch_checkpoints() -> None:
     reentrant: Any = checkpoint.CheckpointFunction
     recomputation: Any = checkpoint._recomputation_hook
     backward, enter, leave = reentrant.backward, recomputation.__enter__, recomputation.__exit__

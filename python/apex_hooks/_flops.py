@@ -7,8 +7,9 @@ from typing import Literal
 
 from torch import Tensor
 
-from . import _checkpoints, _compiled, _core
+from . import _core
 from ._model import local
+from ._watch import watch_torch
 
 
 class FlopCount:
@@ -66,8 +67,7 @@ class FlopCount:
 @contextmanager
 def count_flops() -> Iterator[FlopCount]:
     """Counts what the whole process runs inside the block, on any thread."""
-    _checkpoints.watch()
-    _compiled.watch()
+    watch_torch()
     count = FlopCount()
     try:
         yield count

@@ -1,4 +1,4 @@
-"""Reads one of Inductor's graphs from its text, which is all that is left of it once it comes from a cache."""
+"""Reads a compiled graph from its text, which is all that is left of one that comes from Inductor's cache."""
 
 import functools
 import re
@@ -10,7 +10,7 @@ import torch
 Sizes = list[int]  # -1 where dynamic
 
 HEAVY = re.compile(
-    r"aten::(mm|addmm|bmm|baddbmm|_int_mm|(_scaled)?(_grouped)?_mm(_v2)?|convolution(_backward)?"
+    r"aten::(dot|mv|addmv|mm|addmm|bmm|baddbmm|_int_mm|(_scaled)?(_grouped)?_mm(_v2)?|convolution(_backward)?"
     r"|_scaled_dot_product_\w+|_(flash|efficient|cudnn)_attention_\w+)"
 )
 VIEW = re.compile(r"aten::(permute|reshape|view|expand|squeeze|unsqueeze|slice|select|alias|as_strided)")
@@ -170,7 +170,7 @@ def operand_places(op: str) -> tuple[int, int]:
     """Of the two arguments that the tap knows a call by."""
     if op == "aten::convolution_backward":
         return 0, 2
-    return (1, 2) if op.endswith(("addmm", "baddbmm", "backward")) else (0, 1)
+    return (1, 2) if op.endswith(("addmv", "addmm", "baddbmm", "backward")) else (0, 1)
 
 
 def origin_of(op: str, arguments: list[Origin]) -> Origin:

@@ -13,11 +13,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from . import _checkpoints, _compiled, _core
+from . import _compiled, _core
 from ._layout import Layout, reshard
 from ._model import Experts, Holdings, Model, Optimizers, ParameterCounts, local, watch_modules
 from ._ranks import connect, mark_gathered_weights, own_loss
 from ._shapes import Device, Probe, Shapes, as_device, run_probe
+from ._watch import watch_torch
 
 Option = str | os.PathLike[str] | float | Sequence[str] | None
 
@@ -202,8 +203,7 @@ def attach(
         settings.add_callback(reading_json(callback))
 
     if settings.enabled:
-        _checkpoints.watch()
-        _compiled.watch()
+        watch_torch()
         reshard(model)
     has_ranks = settings.enabled and not settings.alone
     connected = connect(model, layout, process_group) if has_ranks else (layout or Layout())._declared

@@ -6,7 +6,9 @@ import apex_hooks
 import pytest
 import torch
 import torch.nn.functional as F
+from functorch.compile import make_boxed_func
 from torch import nn
+from torch._dynamo.backends.common import aot_autograd
 from torch._inductor import config as inductor
 from torch._inductor.output_code import CompiledFxGraph
 from torch.utils.checkpoint import checkpoint
@@ -40,8 +42,7 @@ def test_compiled_steps_count_as_eager_ones_and_compiling_is_a_pause(backend, tm
     (summary,) = records("summary")
     assert summary["mfu"] > 0
     assert [module["name"] for module in summary["modules"]] == ["0", "1"]
-    if backend != "aot_eager":
-        assert [module["backward"] for module in summary["modules"]] == [2 * LAYER, 2 * 2 * LAYER]
+    assert [module["backward"] for module in summary["modules"]] == [2 * LAYER, 2 * 2 * LAYER]
     assert summary["pauses"]["compile"]["seconds"] > 0
     assert summary["pauses"]["compile"]["flops"] == 0
 
@@ -65,10 +66,11 @@ def test_compiled_attention_keeps_its_mask():
     assert (flops.model, flops.masked) == (3 * 2 * 32 * 136, 3 * 2 * 32 * 120)
 
 
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager", "aot_eager_decomp_partition"])
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_compiled_checkpoint_is_recompute(dynamic):
+def test_a_compiled_checkpoint_is_recompute(dynamic, backend):
     model = nn.Sequential(*layers(), nn.Linear(16, 16, bias=False))
-    step = torch.compile(lambda x: checkpoint(model, x, use_reentrant=False), dynamic=dynamic)
+    step = torch.compile(lambda x: checkpoint(model, x, use_reentrant=False), dynamic=dynamic, backend=backend)
     with apex_hooks.count_flops() as flops:
         output = step(torch.randn(8, 16))
         assert flops.forward == 3 * LAYER
@@ -76,9 +78,9 @@ def test_a_compiled_checkpoint_is_recompute(dynamic):
     assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (3 * LAYER, 5 * LAYER, 2 * LAYER, 0)
 
 
-def flops_of_step(function, x):
+def flops_of_step(function, x, backend="inductor"):
     with apex_hooks.count_flops() as flops:
-        output = torch.compile(function)(x)
+        output = torch.compile(function, backend=backend)(x)
         output.backward(torch.ones_like(output))
     return flops.forward, flops.backward, flops.recompute
 
@@ -87,7 +89,31 @@ def checkpointed(function):
     return lambda x: checkpoint(function, x, use_reentrant=False)
 
 
-def test_attention_in_a_compiled_checkpoint_is_recompute():
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_a_checkpoint_compiled_before_counting_is_recompute_and_a_teacher_stays_no_grad(backend):
+    step = torch.compile(checkpointed(nn.Sequential(*layers(), *layers())), backend=backend)
+    teacher, x = layers(), torch.randn(8, 16, requires_grad=True)
+    step(x).sum().backward()
+    with apex_hooks.count_flops() as flops:
+        with torch.no_grad():
+            target = teacher(x)
+        step(x).backward(target)
+    assert (flops.forward, flops.backward) == (6 * LAYER, 8 * LAYER)
+    assert (flops.recompute, flops.no_grad) == (3 * LAYER, 2 * LAYER)
+
+
+def test_a_back_end_that_runs_no_operator_is_declared():
+    def compile_graph(graph, inputs):
+        results = [it.meta["val"] if it else None for it in graph.graph.output_node().args[0]]
+        return make_boxed_func(lambda *inputs: [it if it is None else torch.zeros(it.shape) for it in results])
+
+    with apex_hooks.count_flops() as flops:
+        torch.compile(layers(), backend=aot_autograd(fw_compiler=compile_graph))(torch.randn(8, 16)).sum().backward()
+    assert (flops.model, flops.uncounted) == (0, {"inductor::generated_kernel": 1})
+
+
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_attention_in_a_compiled_checkpoint_is_recompute(backend):
     first, second = layers()
 
     def block(x):
@@ -97,7 +123,7 @@ def test_attention_in_a_compiled_checkpoint_is_recompute():
     attention = 4 * 16 * 36
     forward = 2 * LAYER + attention
     x = torch.randn(1, 1, 8, 16, requires_grad=True)
-    assert flops_of_step(checkpointed(block), x) == (forward, 2 * forward, LAYER + attention)
+    assert flops_of_step(checkpointed(block), x, backend) == (forward, 2 * forward, LAYER + attention)
 
 
 @pytest.mark.parametrize("has_formula", [False, True])
@@ -203,14 +229,15 @@ def test_what_a_compiled_loop_runs_again_is_recompute(loop):
     assert counted == (6 * LAYER, 12 * LAYER, 3 * LAYER)
 
 
-@pytest.mark.parametrize("how", ["eager", "cpp_wrapper"])
+@pytest.mark.parametrize("how", ["eager", "aot_eager", "cpp_wrapper"])
 def test_a_branch_whose_recompute_cannot_be_told_apart_has_no_mfu(how, tmp_path, records):
     class Branching(nn.Sequential):
         def forward(self, x):
             return torch.cond(x.abs().sum() > 0, lambda x: self[1](self[0](x).tanh()), lambda x: x.sin(), (x,))
 
     model = Branching(*layers())
-    train(model if how == "eager" else torch.compile(model, options={how: True}), tmp_path / "run.jsonl")
+    settings = {"eager": {"disable": True}, "aot_eager": {"backend": how}, "cpp_wrapper": {"options": {how: True}}}
+    train(torch.compile(model, **settings[how]), tmp_path / "run.jsonl")
     assert [step["mfu"] for step in records("step")] == [None, None]
     assert ["torch.cond" in event["message"] for event in records("event")] == [True]
     assert records("summary")[0]["uncounted"] == {"higher_order::recompute": 2}
