@@ -24,7 +24,7 @@ inline bool Recorder::record_if_plain(const at::Tensor& left, const at::Tensor& 
       Entry entry = {
           {previous_weight_, Relation::follower, classings.current().value}, arithmetic, Phase::forward, flops};
       if (C10_LIKELY(notice.tracing.get())) {
-        const WeightId weight = weights.find_likely(right);
+        const WeightId weight = weights.find(right);
         if (C10_UNLIKELY(weight == kNoWeight)) return false;
         entry.owner = {previous_weight_ = weight, Relation::operand, entry.owner.classing};
         entry.rows = left.sizes()[0];

@@ -158,14 +158,16 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight) {
   marked[begin] = {.end = end, .weight = weight};
 }
 
-[[gnu::hot]] WeightId WeightFinder::find(const at::Tensor& tensor) {
+[[gnu::hot]] WeightId WeightFinder::search(const at::Tensor& tensor) {
   const std::uint32_t edition = registry_edition.load(std::memory_order_acquire);
   if (const std::uint32_t stamp = stamps[bucket_of(storage_of(tensor))].get(); stamp != 0) {
     const Place place = place_of(tensor);
-    const auto kept = answers_.find(place);
-    Answer& answer = kept != answers_.end() && kept->second.stamp == stamp ? kept->second : ask_registry(place);
-    if (answer.weight != kNoWeight) {
+    const auto kept = indices_.find(place);
+    const bool holds = kept != indices_.end() && answers_[kept->second].stamp == stamp;
+    const std::size_t index = holds ? kept->second : ask_registry(place);
+    if (Answer& answer = answers_[index]; answer.weight != kNoWeight) {
       answer.checked = edition;
+      next_ = index + 1;
       return answer.weight;
     }
   }
@@ -207,12 +209,19 @@ void WeightFinder::saw_conversion(const at::Tensor& target, const at::Tensor& so
   conversions_[storage] = {weak_storage(target), weight};
 }
 
-WeightFinder::Answer& WeightFinder::ask_registry(Place place) {
+std::size_t WeightFinder::ask_registry(Place place) {
   constexpr std::size_t kSpareAnswers = 1U << 16;  // for the views of flat buffers
   const auto lock = lock_shared_state();
   const auto& registry = immortal<Registry>();
-  if (answers_.size() > 4 * registry.size() + kSpareAnswers) answers_.clear();
-  return answers_[place] = {.stamp = stamps[bucket_of(place.storage)].get(), .weight = registry.find(place)};
+  if (answers_.size() > 4 * registry.size() + kSpareAnswers) {
+    answers_.clear();
+    indices_.clear();
+  }
+  if (indices_.count(place) == 0) answers_.emplace_back();
+  const std::size_t index = indices_.emplace(place, answers_.size() - 1).first->second;
+  answers_[index] =
+      Answer{.place = place, .stamp = stamps[bucket_of(place.storage)].get(), .weight = registry.find(place)};
+  return index;
 }
 
 }  // namespace apex_hooks::tap

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include <ATen/core/TensorBody.h>
 #include <c10/core/StorageImpl.h>
@@ -51,15 +52,16 @@ void mark_weight_copy(const at::Tensor& copy, WeightId weight);
 /// One thread's way to the weights.
 class WeightFinder {
  public:
-  /// By its storage.
-  WeightId find(const at::Tensor& tensor);
-
-  /// The same, but quicker for a weight and slower for anything else.
-  WeightId find_likely(const at::Tensor& tensor) {
-    const auto kept = answers_.find(place_of(tensor));
-    const bool holds =
-        kept != answers_.end() && kept->second.checked == registry_edition.load(std::memory_order_relaxed);
-    return C10_LIKELY(holds) ? kept->second.weight : find(tensor);
+  /// By its storage. Weights mostly come in the order of the last step, which spares a search through cold memory.
+  WeightId find(const at::Tensor& tensor) {
+    if (C10_UNLIKELY(answers_.empty())) return search(tensor);
+    if (next_ >= answers_.size()) next_ = 0;
+    const Answer& guess = answers_[next_];
+    const bool holds = guess.place.storage == storage_of(tensor) && guess.place == place_of(tensor) &&
+                       guess.checked == registry_edition.load(std::memory_order_relaxed);
+    if (C10_UNLIKELY(!holds)) return search(tensor);
+    __builtin_prefetch(answers_.data() + ++next_);
+    return guess.weight;
   }
 
   /// Through the autograd graph, for a tensor that was made from one weight: gathered, cast, pruned or normalised.
@@ -72,7 +74,8 @@ class WeightFinder {
   struct PlaceHash {
     std::size_t operator()(Place place) const { return reinterpret_cast<std::uintptr_t>(place.storage) + place.offset; }
   };
-  struct Answer {
+  struct alignas(kCacheLine / 2) Answer {
+    Place place;
     std::uint32_t stamp = 0;    // of its storage's bucket
     std::uint32_t checked = 0;  // the registry's edition when it last named a weight
     WeightId weight = kNoWeight;
@@ -82,9 +85,12 @@ class WeightFinder {
     WeightId weight = kNoWeight;
   };
 
-  [[gnu::cold]] Answer& ask_registry(Place place);
+  WeightId search(const at::Tensor& tensor);
+  [[gnu::cold]] std::size_t ask_registry(Place place);
 
-  ska::flat_hash_map<Place, Answer, PlaceHash> answers_;
+  std::vector<Answer> answers_;  // in the order of their first use
+  std::size_t next_ = 0;         // after the last that named a weight
+  ska::flat_hash_map<Place, std::size_t, PlaceHash> indices_;
   ska::flat_hash_map<const c10::StorageImpl*, Conversion> conversions_;
   std::size_t sweep_conversions_at_ = 0;
 };
