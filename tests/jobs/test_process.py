@@ -1,6 +1,11 @@
-"""Having the hooks in a process changes nothing about how that process ends."""
+"""Having the hooks in a process changes nothing about how that process runs and ends."""
 
 import signal
+
+
+def test_without_the_flag_nothing_is_registered(run):
+    assert run("process_job", "registrations", "all").stdout == "rank 0 is done\n"
+    assert "aten::mm\n" in run("process_job", "registrations", "all", "--apex-hooks").stdout
 
 
 def test_a_job_without_mpi_of_its_own_still_ends_with_its_terminal(run):

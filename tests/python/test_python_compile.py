@@ -243,6 +243,15 @@ def test_a_branch_whose_recompute_cannot_be_told_apart_has_no_mfu(how, tmp_path,
     assert records("summary")[0]["uncounted"] == {"higher_order::recompute": 2}
 
 
+def test_a_hidden_branch_that_runs_nothing_again_keeps_its_mfu(tmp_path, records):
+    class Branching(nn.Sequential):
+        def forward(self, x):
+            return torch.cond(x.abs().sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (self[1](self[0](x)),))
+
+    train(torch.compile(Branching(*layers()), backend="aot_eager"), tmp_path / "run.jsonl")
+    assert [(step["flops"]["model"], step["mfu"] > 0) for step in records("step")] == [(5 * LAYER, True)] * 2
+
+
 def test_a_nested_region_in_a_checkpoint_is_recompute():
     model = layers()
     region = torch.compiler.nested_compile_region(lambda x: model(x))
@@ -292,6 +301,17 @@ def test_a_checkpoint_around_a_compiled_block_is_recompute(reentrant):
             block(torch.randn(8, 16))
     assert (flops.forward, flops.backward) == (4 * LAYER, 4 * LAYER)
     assert (flops.recompute, flops.no_grad) == (2 * LAYER, 2 * LAYER)
+
+
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_compiled_block_before_an_eager_layer_in_a_checkpoint_is_recompute(reentrant, backend):
+    block, last = torch.compile(layers(), backend=backend), layers()[0]
+    with apex_hooks.count_flops() as flops:
+        x = torch.randn(8, 16, requires_grad=True)
+        checkpoint(lambda x: last(block(x)).tanh(), x, use_reentrant=reentrant).sum().backward()
+        checkpoint(lambda x: last(block(x)), x, use_reentrant=reentrant, early_stop=reentrant).sum().backward()
+    assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (6 * LAYER, 12 * LAYER, 6 * LAYER, 0)
 
 
 def replay_after(runs, monkeypatch, cudagraph_info=None):
