@@ -62,8 +62,7 @@ const Visit::Surroundings& Visit::surroundings() {
 
 std::int64_t Visit::reclaim_no_grad(Phase phase, std::int64_t flops) {
   if (!has_custom_note() || read_.no_grad <= 0) return 0;
-  if (phase == Phase::recompute)
-    return runs_forward_again() && (is_checkpoint_ || saved_tensor_hooks() == 0) ? flops : 0;
+  if (phase == Phase::recompute && runs_forward_again()) return is_checkpoint_ || saved_tensor_hooks() == 0 ? flops : 0;
   if (read_.note.sequence != sequence_) return 0;
   const std::int64_t reclaimed = std::min(flops, read_.no_grad);
   read_.no_grad -= reclaimed;

@@ -3,15 +3,17 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-import torch._dynamo  # first, or the next two import each other in a circle
+import torch
+from torch._dynamo import compiled_autograd  # first, or the next two import each other in a circle
 from torch._functorch._aot_autograd import runtime_wrappers
 from torch._inductor.output_code import CompiledFxGraph
 
 from . import _core
-from ._compiled import Graph, is_counting, observe
+from ._compiled import Graph, declare, is_counting, observe, untraced
 from ._graph_text import has_own_matmuls, read_graph
 
 
@@ -41,12 +43,12 @@ class ReplayedGraph(Graph):
 def inductor_graph(compiled: Any) -> Graph:
     text = read_graph(compiled.inductor_post_grad_graph_str)
     trains = not compiled.fx_kwargs.get("is_inference")
-    unwatched = [it for name, it in text.parts.items() if not watch_part(compiled, name, Graph(it, trains=trains))]
+    unwatched = [name for name, it in text.parts.items() if not watch_part(compiled, name, Graph(it, trains=trains))]
     return (Graph if compiled.cudagraph_info is None else ReplayedGraph)(
         text,
         trains=trains,
         hides_matmuls=has_own_matmuls(compiled.inductor_post_grad_graph_str, compiled.source_code),
-        hides_recompute=compiled.fx_kwargs.get("is_backward") and any(it.has_forward_work() for it in unwatched),
+        hides_recompute=compiled.fx_kwargs.get("is_backward") and text.hides_forward_work(unwatched),
     )
 
 
@@ -87,7 +89,7 @@ def backward_graph(function: Any) -> Graph | None:
     if module is None or isinstance(inspect.unwrap(function.compiled_bw), CompiledFxGraph):
         return None
     text = read_graph(module.print_readable(print_output=False))
-    return Graph(text, trains=True, hides_recompute=any(it.has_forward_work() for it in text.parts.values()))
+    return Graph(text, trains=True, hides_recompute=text.hides_forward_work(text.parts))
 
 
 def watch_other_back_ends() -> None:
@@ -105,4 +107,19 @@ def watch_other_back_ends() -> None:
                 return graph.run(lambda: call(compiled, args, **how), args)
         return call(compiled, args, **how)
 
-    wrappers.call_func_at_runtime_with_args = call_watched
+    wrappers.call_func_at_runtime_with_args = untraced(call_watched)
+
+
+def watch_compiled_autograd() -> None:
+    """It runs a whole backward as one function with no nodes, which would pass for forward, recompute and all."""
+    make_context = compiled_autograd.make_compile_context
+
+    @contextmanager
+    def make_watched(compiled_autograd_id: int) -> Iterator[None]:
+        with make_context(compiled_autograd_id), ExitStack() as scopes:
+            if compiled_autograd.in_compiled_autograd_region:
+                declare("compiled_autograd::backward", "a backward under compiled autograd")
+                scopes.enter_context(closing(_core.uncounting()))
+            yield
+
+    compiled_autograd.make_compile_context = make_watched

@@ -7,10 +7,10 @@ import functools
 from contextlib import closing
 from typing import Any
 
-import torch
 from torch.utils import checkpoint
 
 from . import _core
+from ._compiled import untraced
 
 
 def watch_checkpoints() -> None:
@@ -31,6 +31,6 @@ def watch_checkpoints() -> None:
         self.apex_hooks_rerun.close()
         leave(self, *error)
 
-    untraced: Any = functools.partial(torch.compiler.disable, recursive=False)
-    reentrant.backward = staticmethod(untraced(backward_watched))
-    recomputation.__enter__, recomputation.__exit__ = untraced(enter_watched), untraced(leave_watched)
+    reentrant.backward = staticmethod(untraced(backward_watched, recursive=False))
+    recomputation.__enter__ = untraced(enter_watched, recursive=False)
+    recomputation.__exit__ = untraced(leave_watched, recursive=False)

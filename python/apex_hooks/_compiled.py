@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
+import torch
 from torch.autograd import Function
 
 from . import _core
@@ -17,6 +18,9 @@ from ._graph_text import Reading
 attachments: set[_core.Attachment] = set()
 
 EAGER_CONTROL_FLOW = {"CondAutogradOp", "SwitchAutogradOp", "MapAutogradOp", "WhileLoopAutogradOp"}
+
+# For what runs in backward: a compiled function may call that, and Dynamo would try to compile the wrappers.
+untraced: Any = torch.compiler.disable
 
 
 class Graph:
@@ -62,7 +66,7 @@ def declare(uncounted: str, what: str) -> None:
 
 
 def declare_hidden_recompute() -> None:
-    declare("higher_order::recompute", "the backward of torch.cond or a loop outside Inductor's Python code")
+    declare("higher_order::recompute", "a backward whose recompute looks like gradients, as torch.cond's can")
 
 
 def watch_eager_control_flow() -> None:
@@ -78,7 +82,7 @@ def watch_eager_control_flow() -> None:
                 declare_hidden_recompute()
             return result
 
-        function.backward = staticmethod(run_watched)
+        function.backward = staticmethod(untraced(run_watched))
 
     for function in Function.__subclasses__():
         if function.__module__.startswith("torch._higher_order_ops") and function.__name__ in EAGER_CONTROL_FLOW:
@@ -96,6 +100,7 @@ def watch_compiling() -> None:
     def install_watched(trigger: CallbackTrigger, compile_id: str) -> Iterator[None]:
         with ExitStack() as scopes:
             if trigger in (CallbackTrigger.DYNAMO, CallbackTrigger.LAZY_BACKWARD):
+                _core.watch_conversions()  # a graph's casts of weights have no autograd nodes to be traced by
                 for attachment in tuple(attachments):
                     scopes.enter_context(closing(attachment.pause("compile")))
                 scopes.enter_context(closing(_core.uncounting()))

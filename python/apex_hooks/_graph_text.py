@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ import torch
 Sizes = list[int]  # -1 where dynamic
 
 HEAVY = re.compile(
-    r"aten::(dot|mv|addmv|mm|addmm|bmm|baddbmm|_int_mm|(_scaled)?(_grouped)?_mm(_v2)?|convolution(_backward)?"
+    r"aten::(v?dot|addr|(add)?(mv|mm|bmm)|baddbmm|_int_mm|(_scaled)?(_grouped)?_mm(_v2)?|convolution(_backward)?"
     r"|_scaled_dot_product_\w+|_(flash|efficient|cudnn)_attention_\w+)"
 )
+# Heavy too, but the tap does not know their calls by two arguments' sizes.
+OPAQUE = re.compile(r"aten::(_trilinear|conv_tbc|_foreach_mm|\w+_rnn(_layer)?)")
 VIEW = re.compile(r"aten::(permute|reshape|view|expand|squeeze|unsqueeze|slice|select|alias|as_strided)")
 CONTROL_FLOW = re.compile(r"higher_order::(cond|switch|while_loop\w*)")
 OWN_OPERATOR = re.compile(r"higher_order\.flex_attention|mm_plus_mm|ops\.(mkl|mkldnn|onednn)\.\w*(linear|conv)")
@@ -52,6 +55,7 @@ class Call(NamedTuple):
 class Reading:
     calls: list[Call] = field(default_factory=list)
     forward_job_calls: list[tuple[str, list[Sizes]]] = field(default_factory=list)  # those that have no gradient
+    has_opaque_forward_work: bool = False
     # Operands that are copies of an input, such as autocast makes of a weight: the call's place, and if it is the left.
     copied_operands: list[tuple[int, bool]] = field(default_factory=list)
     copied_inputs: list[int] = field(default_factory=list)  # for each of those
@@ -61,6 +65,11 @@ class Reading:
 
     def has_forward_work(self) -> bool:
         return bool(self.forward_job_calls) or not all(call.has_gradient for call in self.calls)
+
+    def hides_forward_work(self, unwatched_parts: Collection[str]) -> bool:
+        """Whether some of it would be taken for gradients, in a backward."""
+        is_opaque = any(it.has_opaque_forward_work for it in (self, *self.parts.values()))
+        return is_opaque or any(self.parts[name].has_forward_work() for name in unwatched_parts)
 
 
 class Function:
@@ -138,6 +147,8 @@ def follow(function: Function, inputs: list[Origin], into: Reading) -> dict[str,
                     into.copied_inputs.append(source)
             sizes = function.sizes.get(left, []), function.sizes.get(right, [])
             into.calls.append(Call(*sizes, op.endswith("backward"), has_gradient))
+        elif OPAQUE.fullmatch(op) and not has_gradient:
+            into.has_opaque_forward_work = True
         elif is_jobs_own(op) and not has_gradient:
             into.forward_job_calls.append((op, [function.sizes[it] for it in tensors]))
     return origins
@@ -170,7 +181,7 @@ def operand_places(op: str) -> tuple[int, int]:
     """Of the two arguments that the tap knows a call by."""
     if op == "aten::convolution_backward":
         return 0, 2
-    return (1, 2) if op.endswith(("addmv", "addmm", "baddbmm", "backward")) else (0, 1)
+    return (1, 2) if "add" in op or op.endswith("backward") else (0, 1)
 
 
 def origin_of(op: str, arguments: list[Origin]) -> Origin:

@@ -8,10 +8,11 @@ from ._compiled import watch_compiling, watch_eager_control_flow
 
 @functools.cache
 def watch_torch() -> None:
-    from ._back_ends import watch_inductor, watch_other_back_ends  # it loads the compiler, which takes a second
+    from . import _back_ends  # it loads the compiler, which takes a second
 
     watch_checkpoints()
     watch_compiling()
     watch_eager_control_flow()
-    watch_inductor()
-    watch_other_back_ends()
+    _back_ends.watch_inductor()
+    _back_ends.watch_other_back_ends()
+    _back_ends.watch_compiled_autograd()

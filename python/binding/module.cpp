@@ -11,6 +11,7 @@
 #include "hooks/meter.h"
 #include "hooks/tap/bypass.h"
 #include "hooks/tap/compiled_run.h"
+#include "hooks/tap/install.h"
 #include "python/binding/attachment.h"
 #include "python/binding/step.h"
 #include "python/binding/store_group.h"
@@ -181,6 +182,7 @@ void bind_flops(py::module_& module) {
              return Scope::of<tap::CompiledRun>(graph, copied);
            })
       .def("mark_conversions", tap::mark_conversions)
+      .def("watch_conversions", tap::watch_conversions)
       .def("operators_seen", tap::operators_seen)
       .def("mark_uncounted", tap::mark_uncounted)
       .def("mark_copy", mark_copy, Unlocked())

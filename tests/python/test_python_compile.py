@@ -102,6 +102,49 @@ def test_a_checkpoint_compiled_before_counting_is_recompute_and_a_teacher_stays_
     assert (flops.recompute, flops.no_grad) == (3 * LAYER, 2 * LAYER)
 
 
+@pytest.mark.parametrize(
+    ("product", "sizes", "cost"),
+    [
+        (torch.dot, [(16,), (16,)], 32),
+        (torch.mv, [(8, 16), (16,)], 256),
+        (lambda a, b: torch.addbmm(torch.ones(8, 16), a, b), [(2, 8, 16), (2, 16, 16)], 2 * LAYER),
+        (lambda a, b: torch.addr(torch.ones(8, 16), a, b), [(8,), (16,)], 256),
+    ],
+    ids=["dot", "mv", "addbmm", "addr"],
+)
+def test_products_that_a_back_end_leaves_whole_are_recompute(product, sizes, cost):
+    left, right = (torch.randn(size) for size in sizes)
+    step = torch.compile(checkpointed(lambda x: (product(left, right) * x).tanh()), backend="aot_eager")
+    with apex_hooks.count_flops() as flops:
+        step(torch.ones((), requires_grad=True)).sum().backward()
+    assert (flops.forward, flops.backward, flops.recompute, flops.no_grad) == (cost, 0, cost, 0)
+
+
+@pytest.mark.parametrize(("wrap", "declared"), [(lambda it: it, {}), (checkpointed, {"higher_order::recompute": 1})])
+def test_an_operator_made_of_other_products_is_declared_if_it_runs_again(wrap, declared):
+    layer = nn.Bilinear(4, 4, 4)
+    with apex_hooks.count_flops() as flops:
+        torch.compile(wrap(lambda x: layer(x, x).tanh()), backend="aot_eager")(torch.randn(2, 4)).sum().backward()
+    assert flops.uncounted == declared
+
+
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+def test_a_compiled_function_may_call_backward(backend):
+    model = layers()
+    with apex_hooks.count_flops() as flops:
+        torch.compile(lambda x: model(x).sum().backward(), backend=backend)(torch.randn(8, 16))
+    assert (flops.forward, flops.backward) == (2 * LAYER, 3 * LAYER)
+
+
+def test_a_backward_under_compiled_autograd_is_declared(tmp_path, records):
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
+        train(layers(), tmp_path / "run.jsonl")
+    assert [(step["flops"]["model"], step["mfu"]) for step in records("step")] == [(2 * LAYER, None)] * 2
+    assert ["compiled autograd" in event["message"] for event in records("event")] == [True]
+    assert records("summary")[0]["uncounted"] == {"compiled_autograd::backward": 2}
+
+
 def test_a_back_end_that_runs_no_operator_is_declared():
     def compile_graph(graph, inputs):
         results = [it.meta["val"] if it else None for it in graph.graph.output_node().args[0]]
@@ -259,13 +302,14 @@ def test_a_nested_region_in_a_checkpoint_is_recompute():
     assert flops_of_step(checkpointed(lambda x: region(region(x))), x) == (4 * LAYER, 8 * LAYER, 4 * LAYER)
 
 
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
 @pytest.mark.parametrize("wrap", [lambda model: model, checkpointed], ids=["plain", "checkpointed"])
-def test_weights_that_compiled_kernels_cast_keep_their_modules(wrap, tmp_path, records):
+def test_weights_that_compiled_kernels_cast_keep_their_modules(wrap, backend, tmp_path, records):
     widths = [16, 16, 16, 32, 24]
     model = nn.Sequential(*(nn.Linear(a, b, bias=False) for a, b in pairwise(widths)))
     with apex_hooks.attach(model, log=tmp_path / "run.jsonl", peak_tflops=1, quiet=True) as hooks:
         with torch.autocast("cpu", torch.bfloat16):
-            output = torch.compile(wrap(model))(torch.randn(8, 16, requires_grad=True))
+            output = torch.compile(wrap(model), backend=backend)(torch.randn(8, 16, requires_grad=True))
         output.backward(torch.ones_like(output))
         hooks.step()
     assert [(it["name"], it["forward"], it["backward"]) for it in records("summary")[0]["modules"]] == [
