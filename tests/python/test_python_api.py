@@ -293,14 +293,15 @@ def test_another_torch_is_refused_plainly(tmp_path):
     assert f"built against torch {torch.__version__}, but torch 1.0 is installed" in result.stderr
 
 
+@pytest.mark.parametrize("forces_gradients", [False, True])
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("order", list(itertools.permutations(["teacher", "first", "second"])))
-def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
+def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant, forces_gradients):
     layers = {name: torch.nn.Linear(16, 16, bias=False) for name in order}
 
     def block(x):
         for name in order:
-            with torch.set_grad_enabled(torch.is_grad_enabled() and name != "teacher"):
+            with torch.set_grad_enabled(name != "teacher" and (forces_gradients or torch.is_grad_enabled())):
                 output = layers[name](x)
             x = x * output
         return x
@@ -312,7 +313,8 @@ def test_work_without_gradients_in_a_checkpoint_is_recompute(order, reentrant):
         x.sum().backward()
     layer = 2 * 8 * 16 * 16
     assert (flops.forward, flops.backward, flops.recompute) == (6 * layer, 8 * layer, 6 * layer)
-    assert flops.no_grad == 2 * layer
+    if not (reentrant and forces_gradients and order[0] == "teacher"):  # a limit that docs/flops.md states
+        assert flops.no_grad == 2 * layer
 
 
 def test_step_takes_its_keywords_however_they_are_spelt_and_refuses_others(tmp_path, records):
