@@ -70,23 +70,23 @@ def declare_hidden_recompute() -> None:
 
 
 def watch_eager_control_flow() -> None:
-    """Its backward runs its forward again, among the gradients and with nothing to tell them apart."""
-
-    def watch_backward(function: Any) -> None:
-        backward = function.backward
-
-        @functools.wraps(backward)
-        def run_watched(*arguments: Any) -> Any:
-            result, seen = observe(lambda: backward(*arguments))
-            if seen > 0:
-                declare_hidden_recompute()
-            return result
-
-        function.backward = staticmethod(untraced(run_watched))
-
     for function in Function.__subclasses__():
         if function.__module__.startswith("torch._higher_order_ops") and function.__name__ in EAGER_CONTROL_FLOW:
-            watch_backward(function)
+            watch_eager_backward(function)
+
+
+def watch_eager_backward(function: Any) -> None:
+    """That of a branch or a loop runs its forward again, among the gradients and with nothing to tell them apart."""
+    backward = function.backward
+
+    @functools.wraps(backward)
+    def run_watched(*arguments: Any) -> Any:
+        result, seen = observe(lambda: backward(*arguments))
+        if seen > 0:
+            declare_hidden_recompute()
+        return result
+
+    function.backward = staticmethod(untraced(run_watched))
 
 
 def watch_compiling() -> None:
